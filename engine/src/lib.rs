@@ -1,0 +1,1 @@
+//! Rekindle's scheduler, sampler and engine thread.

@@ -1,0 +1,1 @@
+//! Rekindle's exact kernels, as Candle ops.

@@ -1,0 +1,1 @@
+//! Rekindle's KV block bookkeeping and cache policies.

@@ -1,0 +1,1 @@
+//! Rekindle's probes and benchmarks.

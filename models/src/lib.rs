@@ -1,0 +1,1 @@
+//! Rekindle's model loading, tokenizing and decoder.

@@ -1,0 +1,1 @@
+//! Rekindle's OpenAI-compatible HTTP API.
