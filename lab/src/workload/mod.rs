@@ -1,0 +1,127 @@
+//! What is asked of a server and when, with no transport: the live driver and virtual time play the same value.
+//!
+//! A workload holds no token ids, only [`Segment`]s that a [`Lexicon`] spells out when their turn comes. So a long
+//! trace stays small, and one workload suits any vocabulary.
+
+mod agents;
+mod lexicon;
+mod multi_round;
+
+use std::time::Duration;
+
+pub use agents::Agents;
+pub use lexicon::{Lexicon, Nonce};
+pub use multi_round::MultiRound;
+
+use crate::LabError;
+
+/// No generator makes more turns than this, so that a slip in a rate is an error and does not exhaust memory.
+const MAX_TURNS: f64 = 1e7;
+
+/// Conversations that run independently of each other.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Workload {
+    /// In order of arrival.
+    pub conversations: Vec<Conversation>,
+}
+
+/// Turns that follow one another.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Conversation {
+    /// Names the workflow to the server, as `prompt_cache_key`.
+    pub key: String,
+    /// When the first turn leaves, from the start of the run.
+    pub arrival: Duration,
+    pub turns: Vec<Turn>,
+}
+
+/// One request.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Turn {
+    /// Whether the prompt opens with the previous turn's prompt and answer.
+    pub continues: bool,
+    /// The rest of the prompt.
+    pub segments: Vec<Segment>,
+    /// The exact length of the answer.
+    pub answer_tokens: usize,
+    /// The least time from the previous turn's last token to this turn's departure.
+    pub think: Duration,
+    /// The least time from the previous turn's departure to this one's.
+    pub interval: Duration,
+}
+
+/// A run of tokens. Segments with one id spell the same tokens, as far as the shorter one goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Segment {
+    pub id: SegmentId,
+    pub tokens: usize,
+}
+
+/// Tells apart the segments of one workload.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SegmentId(pub u64);
+
+impl Workload {
+    /// The number of requests.
+    pub fn turns(&self) -> usize {
+        self.conversations.iter().map(|conversation| conversation.turns.len()).sum()
+    }
+
+    /// The context that the longest request needs, with its answer.
+    pub fn longest_context(&self) -> usize {
+        let contexts = self.conversations.iter().flat_map(|conversation| {
+            let prompts = conversation.prompt_lengths().zip(&conversation.turns);
+            prompts.map(|(prompt, turn)| prompt.saturating_add(turn.answer_tokens))
+        });
+        contexts.max().unwrap_or(0)
+    }
+}
+
+impl Conversation {
+    /// The length of each turn's prompt.
+    pub fn prompt_lengths(&self) -> impl Iterator<Item = usize> {
+        self.turns.iter().scan(0, |history: &mut usize, turn| {
+            let kept = if turn.continues { *history } else { 0 };
+            let prompt = turn.segments.iter().fold(kept, |sum, segment| sum.saturating_add(segment.tokens));
+            *history = prompt.saturating_add(turn.answer_tokens);
+            Some(prompt)
+        })
+    }
+}
+
+impl Turn {
+    /// The prompt, given the previous turn's prompt and answer (nothing, for a first turn).
+    pub fn prompt(&self, lexicon: &Lexicon, history: Vec<u32>) -> Vec<u32> {
+        let mut prompt = if self.continues { history } else { Vec::new() };
+        prompt.extend(self.segments.iter().flat_map(|&segment| lexicon.spell(segment)));
+        prompt
+    }
+
+    /// When this turn leaves, given when the previous one was sent and when it finished.
+    pub fn departure(&self, sent: Duration, finished: Duration) -> Duration {
+        sent.saturating_add(self.interval).max(finished.saturating_add(self.think))
+    }
+}
+
+/// Hands out segments that share no tokens with each other.
+#[derive(Default)]
+struct FreshSegments(u64);
+
+impl FreshSegments {
+    fn next(&mut self, tokens: usize) -> Segment {
+        self.0 += 1;
+        Segment { id: SegmentId(self.0), tokens }
+    }
+}
+
+fn require_positive(name: &str, value: f64) -> Result<(), LabError> {
+    crate::error::require((1e-6..=1e9).contains(&value), format!("{name} must be from 1e-6 to 1e9, not {value}"))
+}
+
+fn require_bounded(turns: f64) -> Result<(), LabError> {
+    let message = format!("the workload would have {turns:.0} requests; lower its rate or duration to stay under 1e7");
+    crate::error::require(turns <= MAX_TURNS, message)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,77 @@
+use super::*;
+
+fn lexicon(nonce: &str) -> Lexicon {
+    Lexicon::new(Vec::new(), &nonce.into())
+}
+
+#[test]
+fn a_segment_is_spelled_by_its_id_and_the_nonce() {
+    let spell = |nonce, id, tokens| lexicon(nonce).spell(Segment { id: SegmentId(id), tokens }).collect::<Vec<_>>();
+    assert_eq!(spell("a", 1, 40)[..8], spell("a", 1, 8));
+    assert_ne!(spell("a", 1, 4), spell("a", 2, 4));
+    assert_ne!(spell("a", 1, 4), spell("b", 1, 4));
+}
+
+#[test]
+fn users_ask_and_join_at_the_rates_that_the_qps_sets() {
+    let workload = MultiRound { qps: 0.5, ..MultiRound::default() }.workload().unwrap();
+    assert_eq!(workload.turns(), 15 * 20);
+    let arrivals: Vec<_> = workload.conversations.iter().map(|user| user.arrival.as_secs()).collect();
+    assert_eq!(arrivals[16..19], [38, 76, 114]);
+
+    let second = &workload.conversations[0].turns.first().unwrap();
+    let departure = |sent, finished| second.departure(Duration::from_secs(sent), Duration::from_secs(finished));
+    assert_eq!([departure(10, 12).as_secs(), departure(10, 55).as_secs()], [40, 55]);
+}
+
+#[test]
+fn a_later_round_repeats_the_conversation_and_users_share_only_the_system_prompt() {
+    let size = MultiRound { users: 3, rounds: 5, system_words: 10, history_words: 20, ..MultiRound::default() };
+    let users: Vec<_> = size.workload().unwrap().conversations.into_iter().filter(|u| u.turns.len() > 1).collect();
+    let [first, other] = [0, 1].map(|user| users[user].turns[0].prompt(&lexicon("a"), Vec::new()));
+    assert_eq!(first[..10], other[..10]);
+    assert_ne!(first[10..14], other[10..14]);
+
+    let history = [first, vec![7; size.answer_tokens]].concat();
+    let second = users[0].turns[1].prompt(&lexicon("a"), history.clone());
+    assert!(second.starts_with(&history));
+    assert_eq!(users[0].prompt_lengths().nth(1), Some(second.len()));
+}
+
+#[test]
+fn agents_follow_their_distributions_and_change_habit_at_the_shift() {
+    let agents = Agents { rate: 2.0, duration_s: 1000.0, ..Agents::default() };
+    let workload = agents.workload(1).unwrap();
+    assert_eq!(workload, agents.workload(1).unwrap());
+    assert_ne!(workload, agents.workload(2).unwrap());
+    assert!((1850..2150).contains(&workload.conversations.len()));
+
+    let suffixes = workload.conversations.iter().flat_map(|flow| &flow.turns).map(|turn| turn.segments[1].tokens);
+    let suffixes: Vec<_> = suffixes.map(|tokens| tokens as f64).collect();
+    let mean = suffixes.iter().sum::<f64>() / suffixes.len() as f64;
+    let deviation = (suffixes.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / suffixes.len() as f64).sqrt();
+    assert!((mean - 320.0).abs() < 5.0 && (deviation / mean - 0.4).abs() < 0.02, "{mean} {deviation}");
+
+    let second_is = |flows: &[Conversation], role: usize| {
+        flows.iter().filter(|flow| flow.turns[1].segments[0].tokens == agents.role_tokens[role]).count()
+    };
+    let (early, late) = (&workload.conversations[..500], &workload.conversations[1300..1800]);
+    assert!(second_is(early, 1) > 380 && second_is(late, 4) > 380);
+}
+
+#[test]
+fn impossible_settings_are_refused_by_name() {
+    let agents = Agents::default;
+    let cases = [
+        (MultiRound { qps: f64::NAN, ..MultiRound::default() }.workload(), "qps"),
+        (MultiRound { users: 0, ..MultiRound::default() }.workload(), "users"),
+        (MultiRound { users: usize::MAX, ..MultiRound::default() }.workload(), "requests"),
+        (Agents { role_tokens: vec![], ..agents() }.workload(0), "roles"),
+        (Agents { transitions: Some(vec![vec![1.0]]), ..agents() }.workload(0), "5 rows"),
+        (Agents { shifted_transitions: Some(vec![vec![0.0; 5]; 5]), ..agents() }.workload(0), "positive weight"),
+    ];
+    for (result, expected) in cases {
+        let message = result.unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
