@@ -1,0 +1,61 @@
+//! `dummy:SHAPE`: the configuration, tokenizer and chat template of a model that needs no download.
+
+use serde_json::{Value, json};
+use tokenizers::AddedToken;
+use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+
+use crate::config::JsonObject;
+use crate::error::{ModelError, Result};
+use crate::template::ChatSettings;
+use crate::tokenizer::{BYTE_CHARS, Tokenizer};
+
+/// They take the ids from 256 on, after the bytes.
+const SPECIAL_TOKENS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
+
+/// The `config.json` of a shape. All but `tiny` are those of the published models.
+pub(crate) fn config(shape: &str) -> Result<JsonObject> {
+    let (model_type, [layers, hidden, intermediate, heads, kv_heads, head_dim, vocabulary, positions], tied) =
+        match shape {
+            "tiny" => ("qwen3", [2, 128, 256, 2, 1, 64, 320, 32_768], true),
+            "qwen2.5-0.5b" => ("qwen2", [24, 896, 4864, 14, 2, 64, 151_936, 32_768], true),
+            "qwen2.5-3b" => ("qwen2", [36, 2048, 11_008, 16, 2, 128, 151_936, 32_768], true),
+            "qwen3-0.6b" => ("qwen3", [28, 1024, 3072, 16, 8, 128, 151_936, 40_960], true),
+            "qwen3-8b" => ("qwen3", [36, 4096, 12_288, 32, 8, 128, 151_936, 40_960], false),
+            _ => {
+                let remedy = "the shapes are tiny, qwen2.5-0.5b, qwen2.5-3b, qwen3-0.6b and qwen3-8b";
+                return Err(ModelError::unsupported(format!("dummy:{shape}"), remedy));
+            }
+        };
+    Ok(object(json!({
+        "model_type": model_type,
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": intermediate,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "head_dim": head_dim,
+        "vocab_size": vocabulary,
+        "max_position_embeddings": positions,
+        "tie_word_embeddings": tied,
+        "rope_theta": 1e6,
+    })))
+}
+
+/// A tokenizer in which each byte is the token with its value as id, and a ChatML template.
+pub(crate) fn tokenizer() -> Result<(Tokenizer, ChatSettings)> {
+    let vocabulary: Vocab = BYTE_CHARS.iter().map(char::to_string).zip(0..).collect();
+    let model = BPE::builder().vocab_and_merges(vocabulary, Vec::new()).build().map_err(ModelError::Tokenizer)?;
+    let bytes = ByteLevel::new(false, false, false);
+    let mut inner = tokenizers::Tokenizer::new(model);
+    inner.with_pre_tokenizer(Some(bytes)).with_decoder(Some(bytes));
+    inner
+        .add_special_tokens(SPECIAL_TOKENS.map(|token| AddedToken::from(token, true)))
+        .map_err(ModelError::Tokenizer)?;
+    let settings = json!({ "eos_token": "<|im_end|>", "chat_template": include_str!("dummy.jinja") });
+    Ok((Tokenizer::new(inner)?, ChatSettings::new(&object(settings))))
+}
+
+fn object(json: Value) -> JsonObject {
+    json.as_object().cloned().unwrap_or_default()
+}

@@ -1,0 +1,82 @@
+//! A model's files by name, whether they lie in a folder or on the hub.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use crate::error::{ModelError, Result};
+use crate::hub::Hub;
+
+pub(crate) enum Files {
+    Folder(PathBuf),
+    Hub(Hub),
+}
+
+impl Files {
+    /// Takes `name` as a folder if there is one, and else as a hub id whose repository holds the file `anchor`.
+    pub fn locate(name: &str, revision: Option<&str>, anchor: &str) -> Result<Self> {
+        let path = Path::new(name);
+        if path.is_dir() {
+            Ok(Self::Folder(path.to_owned()))
+        } else if path.exists() {
+            Err(ModelError::Invalid(format!("{name} is a file; name a folder that holds {anchor}, or a hub id")))
+        } else if is_hub_id(name) {
+            Hub::from_env(name, revision, anchor).map(Self::Hub)
+        } else {
+            Err(ModelError::Invalid(format!("there is no folder {name:?}, and that is not a hub id (OWNER/NAME)")))
+        }
+    }
+
+    /// Reads `file` with `read`, if there is such a file. A damaged copy in the hub's cache is downloaded again.
+    pub fn load<T>(&self, file: &str, read: impl Fn(&Path) -> Result<T>) -> Result<Option<T>> {
+        match self {
+            Self::Folder(folder) => {
+                let path = folder.join(file);
+                // A dangling link is a file that cannot be read, and must not pass for an optional one left out.
+                path.symlink_metadata().is_ok().then(|| read(&path)).transpose()
+            }
+            Self::Hub(hub) => match hub.fetch(file)?.map(|path| read(&path)).transpose() {
+                Err(error @ ModelError::Damaged { .. }) if hub.is_online() => {
+                    tracing::warn!("{error}");
+                    hub.fetch_anew(file)?.map(|path| read(&path)).transpose()
+                }
+                loaded => loaded,
+            },
+        }
+    }
+
+    /// The error for a `file` that the model cannot do without.
+    pub fn missing(&self, file: &str, remedy: &'static str) -> ModelError {
+        match self {
+            Self::Folder(folder) => {
+                ModelError::Missing { place: folder.display().to_string(), file: file.into(), remedy }
+            }
+            Self::Hub(hub) => hub.missing(file, remedy),
+        }
+    }
+}
+
+fn is_hub_id(name: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('.')
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))
+    };
+    name.splitn(2, '/').all(is_part)
+}
+
+/// Reads UTF-8 text, less the byte-order mark that some editors write.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path).map_err(|cause| match cause.kind() {
+        ErrorKind::InvalidData => ModelError::damaged(path, "it is not UTF-8 text"),
+        _ => ModelError::unreadable(path, cause),
+    })?;
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let json: serde_json::Value = serde_json::from_str(&read_text(path)?)
+        .map_err(|cause| ModelError::damaged(path, format!("bad JSON: {cause}")))?;
+    serde_path_to_error::deserialize(json).map_err(|cause| ModelError::Invalid(format!("{}: {cause}", path.display())))
+}

@@ -1,0 +1,137 @@
+//! From a model's name to everything about it but its weights in memory.
+
+use std::sync::Arc;
+
+use candle_core::DType;
+
+use crate::config::ModelConfig;
+use crate::dummy;
+use crate::error::Result;
+use crate::files::{Files, read_json};
+use crate::generation::{GenerationDefaults, GenerationSettings};
+use crate::template::{ChatSettings, ChatTemplate};
+use crate::tokenizer::Tokenizer;
+use crate::weights::{Checkpoint, Weights, parse_dtype};
+
+const CONFIG: &str = "config.json";
+const TOKENIZER: &str = "tokenizer.json";
+
+/// Which model to open, and what to change about it. Start from [`ModelOptions::new`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ModelOptions {
+    /// A hub id, a folder or `dummy:SHAPE`.
+    pub model: String,
+    /// A branch, tag or commit of the model on the hub.
+    pub revision: Option<String>,
+    /// A hub id or folder whose tokenizer and chat template replace the model's.
+    pub tokenizer: Option<String>,
+    /// A Jinja template, or the path of one, that replaces the model's.
+    pub chat_template: Option<String>,
+    /// A JSON object whose keys replace those of `config.json`.
+    pub hf_overrides: Option<String>,
+    /// The weights' format: `auto`, `bfloat16`, or `float16` if the checkpoint has it.
+    pub dtype: Option<String>,
+    /// Takes seeded random weights instead of the model's own, which are then not downloaded.
+    pub dummy_weights: bool,
+    /// Takes the defaults for sampling from `generation_config.json`.
+    pub use_generation_config: bool,
+    /// Fixes random weights.
+    pub seed: u64,
+}
+
+impl ModelOptions {
+    /// The model as it was published.
+    pub fn new(model: impl Into<String>) -> Self {
+        Self {
+            model: model.into(),
+            revision: None,
+            tokenizer: None,
+            chat_template: None,
+            hf_overrides: None,
+            dtype: None,
+            dummy_weights: false,
+            use_generation_config: true,
+            seed: 0,
+        }
+    }
+}
+
+/// A model whose files are at hand and fit together. It is cheap to clone.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Model {
+    /// As the user gave it.
+    pub name: String,
+    pub config: ModelConfig,
+    pub tokenizer: Arc<Tokenizer>,
+    /// A base model has none.
+    pub chat_template: Option<Arc<ChatTemplate>>,
+    pub generation: GenerationDefaults,
+    pub(crate) weights: Arc<Weights>,
+    /// What `--dtype` asked for, which only the back end can confirm.
+    pub(crate) dtype: Option<DType>,
+}
+
+impl Model {
+    /// Blocks while it downloads what the cache lacks. The weights come last, when nothing else can be refused.
+    pub fn open(options: &ModelOptions) -> Result<Self> {
+        let dtype = parse_dtype(options.dtype.as_deref())?;
+        let (files, config) = open_config(options)?;
+        let (tokenizer, chat) = open_tokenizer(options, files.as_ref())?;
+        let tokenizer_eos = chat.eos_token().and_then(|token| tokenizer.inner().token_to_id(token));
+        let chat_template = chat.compile(options.chat_template.as_deref())?;
+        let eos = config.eos_token_ids.iter().copied().chain(tokenizer_eos);
+        let generation = open_generation(options, files.as_ref())?.resolve(eos, config.vocab_size);
+        let weights = match files.filter(|_| !options.dummy_weights) {
+            Some(files) => Weights::Checkpoint(Checkpoint::open(&files, &config)?),
+            None => Weights::Random { seed: options.seed },
+        };
+        Ok(Self {
+            name: options.model.clone(),
+            config,
+            tokenizer: Arc::new(tokenizer),
+            chat_template: chat_template.map(Arc::new),
+            generation,
+            weights: Arc::new(weights),
+            dtype,
+        })
+    }
+
+    /// The longest context that may be asked for. A dummy shape was trained on none, and so allows any.
+    pub fn context_limit(&self) -> Option<usize> {
+        dummy_shape(&self.name).is_none().then_some(self.config.max_positions)
+    }
+}
+
+fn dummy_shape(name: &str) -> Option<&str> {
+    name.strip_prefix("dummy:")
+}
+
+/// A dummy shape has no files.
+fn open_config(options: &ModelOptions) -> Result<(Option<Files>, ModelConfig)> {
+    let overrides = options.hf_overrides.as_deref();
+    if let Some(shape) = dummy_shape(&options.model) {
+        return Ok((None, ModelConfig::parse(dummy::config(shape)?, overrides)?));
+    }
+    let files = Files::locate(&options.model, options.revision.as_deref(), CONFIG)?;
+    let config = files.load(CONFIG, read_json)?;
+    let config = config.ok_or_else(|| files.missing(CONFIG, "name a model in the format of Python's transformers"))?;
+    Ok((Some(files), ModelConfig::parse(config, overrides)?))
+}
+
+fn open_tokenizer(options: &ModelOptions, model_files: Option<&Files>) -> Result<(Tokenizer, ChatSettings)> {
+    let other = options.tokenizer.as_deref().filter(|&name| name != options.model);
+    let other = other.map(|name| Files::locate(name, None, "tokenizer_config.json")).transpose()?;
+    let Some(files) = other.as_ref().or(model_files) else { return dummy::tokenizer() };
+    let tokenizer = files.load(TOKENIZER, Tokenizer::read)?;
+    let tokenizer =
+        tokenizer.ok_or_else(|| files.missing(TOKENIZER, "name a folder or hub id that has one with --tokenizer"))?;
+    Ok((tokenizer, ChatSettings::read(files)?))
+}
+
+fn open_generation(options: &ModelOptions, files: Option<&Files>) -> Result<GenerationSettings> {
+    let Some(files) = files else { return Ok(GenerationSettings::default()) };
+    let settings: GenerationSettings = files.load("generation_config.json", read_json)?.unwrap_or_default();
+    Ok(if options.use_generation_config { settings } else { settings.only_eos() })
+}

@@ -1,0 +1,92 @@
+//! The `tojson` filter, which in transformers is Python's `json.dumps`. Models were trained on its very spaces.
+
+use minijinja::value::Kwargs;
+use minijinja::{Error, Value};
+use serde_json::Value as Json;
+
+use super::python::failure;
+
+/// The widest indent, which bounds what a template's variables can make us allocate.
+const MAX_INDENT: usize = 64;
+
+struct Style {
+    ensure_ascii: bool,
+    sort_keys: bool,
+    indent: Option<String>,
+    after_item: String,
+    after_key: String,
+}
+
+pub(super) fn tojson(value: &Value, ensure_ascii: Option<Value>, options: Kwargs) -> Result<String, Error> {
+    let flag = |value: Option<Value>| value.is_some_and(|value| value.is_true());
+    let indent = options.get::<Option<Value>>("indent")?.map(|indent| match indent.as_str() {
+        Some(text) => text.to_owned(),
+        None => " ".repeat(indent.as_usize().unwrap_or(0).min(MAX_INDENT)),
+    });
+    let (after_item, after_key) = match options.get::<Option<Value>>("separators")? {
+        Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
+        None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
+    };
+    let ensure_ascii = flag(ensure_ascii.or(options.get("ensure_ascii")?));
+    let style = Style { ensure_ascii, sort_keys: flag(options.get("sort_keys")?), indent, after_item, after_key };
+    options.assert_all_used()?;
+    if value.is_undefined() {
+        return Err(failure("tojson was given an undefined value"));
+    }
+    Ok(style.dump(&serde_json::to_value(value).map_err(|cause| failure(cause.to_string()))?, 0))
+}
+
+impl Style {
+    fn dump(&self, value: &Json, depth: usize) -> String {
+        match value {
+            Json::String(text) => self.quote(text),
+            Json::Number(number) if let Some(float) = number.as_f64().filter(|_| number.is_f64()) => {
+                python_float(float)
+            }
+            Json::Array(items) => {
+                format!("[{}]", self.join(items.iter().map(|item| self.dump(item, depth + 1)).collect(), depth))
+            }
+            Json::Object(fields) => {
+                let mut fields: Vec<_> = fields.iter().collect();
+                if self.sort_keys {
+                    fields.sort_by_key(|&(key, _)| key);
+                }
+                let field =
+                    |(key, value): (&String, _)| self.quote(key) + &self.after_key + &self.dump(value, depth + 1);
+                format!("{{{}}}", self.join(fields.into_iter().map(field).collect(), depth))
+            }
+            Json::Null | Json::Bool(_) | Json::Number(_) => value.to_string(),
+        }
+    }
+
+    fn join(&self, items: Vec<String>, depth: usize) -> String {
+        match &self.indent {
+            Some(indent) if !items.is_empty() => {
+                let (inner, outer) = (indent.repeat(depth + 1), indent.repeat(depth));
+                format!("\n{inner}{}\n{outer}", items.join(&format!("{}\n{inner}", self.after_item)))
+            }
+            _ => items.join(&self.after_item),
+        }
+    }
+
+    fn quote(&self, text: &str) -> String {
+        let quoted = Json::from(text).to_string();
+        if !self.ensure_ascii {
+            return quoted;
+        }
+        let escape = |unit: u16| match u8::try_from(unit) {
+            Ok(byte @ ..=b'~') => char::from(byte).to_string(),
+            _ => format!("\\u{unit:04x}"),
+        };
+        quoted.encode_utf16().map(escape).collect()
+    }
+}
+
+/// Rust turns to an exponent where Python does, but gives it neither a sign nor two digits.
+fn python_float(float: f64) -> String {
+    let text = format!("{float:?}");
+    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+        None => text,
+    }
+}

@@ -1,0 +1,69 @@
+//! Where a model keeps its chat template and the names of its special tokens.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use super::{ChatTemplate, DEFAULT, TOOL_USE};
+use crate::config::JsonObject;
+use crate::error::{ModelError, Result};
+use crate::files::{Files, read_json, read_text};
+
+/// What the files beside `tokenizer.json` say.
+pub(crate) struct ChatSettings {
+    default: Option<String>,
+    tool_use: Option<String>,
+    special_tokens: Map<String, Value>,
+}
+
+impl ChatSettings {
+    /// Takes the contents of a `tokenizer_config.json`.
+    pub fn new(config: &JsonObject) -> Self {
+        let named = |name: &str| {
+            let template = match config.get("chat_template")? {
+                Value::Array(list) => &list.iter().find(|entry| entry["name"] == name)?["template"],
+                Value::Object(by_name) => by_name.get(name)?,
+                only => (name == DEFAULT).then_some(only)?,
+            };
+            template.as_str().map(str::to_owned)
+        };
+        // A token is a string, or in older files an object with its text as `content`.
+        let special_tokens = config
+            .iter()
+            .filter(|(key, _)| key.ends_with("_token"))
+            .filter_map(|(key, token)| Some((key.clone(), token.as_str().or(token["content"].as_str())?.into())));
+        Self { default: named(DEFAULT), tool_use: named(TOOL_USE), special_tokens: special_tokens.collect() }
+    }
+
+    /// As in transformers, a template in a file of its own wins over those in `tokenizer_config.json`.
+    pub fn read(files: &Files) -> Result<Self> {
+        let mut config: JsonObject = files.load("special_tokens_map.json", read_json)?.unwrap_or_default();
+        let newer: JsonObject = files.load("tokenizer_config.json", read_json)?.unwrap_or_default();
+        config.extend(newer.into_iter().filter(|(_, value)| !value.is_null()));
+        let mut settings = Self::new(&config);
+        if let Some(template) = files.load("chat_template.jinja", read_text)? {
+            settings.default = Some(template);
+            settings.tool_use = files.load("additional_chat_templates/tool_use.jinja", read_text)?;
+        }
+        Ok(settings)
+    }
+
+    pub fn eos_token(&self) -> Option<&str> {
+        self.special_tokens.get("eos_token")?.as_str()
+    }
+
+    /// Compiles the model's own template, if it has one, or else `replacement`: a file's path, or the text itself.
+    pub fn compile(self, replacement: Option<&str>) -> Result<Option<ChatTemplate>> {
+        let (default, tool_use) = match replacement {
+            None => (self.default, self.tool_use),
+            Some(path) if Path::new(path).exists() => (Some(read_text(Path::new(path))?), None),
+            Some(text) if text.contains("{{") || text.contains("{%") => (Some(text.to_owned()), None),
+            Some(other) => {
+                return Err(ModelError::Invalid(format!(
+                    "--chat-template {other:?} is neither a file nor a Jinja template"
+                )));
+            }
+        };
+        default.map(|default| ChatTemplate::new(&default, tool_use.as_deref(), self.special_tokens)).transpose()
+    }
+}

@@ -1,0 +1,53 @@
+//! Seeded weights that behave enough like trained ones to test a cache with.
+
+use half::bf16;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::{Role, Spec};
+use crate::config::ModelConfig;
+
+/// About how many numbers are drawn for a tensor. The rows of a larger one are overlapping windows on them: no two are
+/// alike or correlated, and making them is as fast as copying memory.
+const DRAWS: usize = 1 << 16;
+/// The size of queries and keys. Its square is the spread of attention's scores, which makes a head pick out a few
+/// positions, near or far, and not blur them all.
+const SHARPNESS: f32 = 1.5;
+const LOGIT_SPREAD: f32 = 2.0;
+
+pub(super) fn bf16_bytes(config: &ModelConfig, spec: &Spec, seed: u64) -> Vec<u8> {
+    let columns = spec.shape[spec.shape.len() - 1];
+    let rows = spec.len() / columns;
+    let stride = (DRAWS / rows).clamp(1, columns);
+    let (mean, deviation) = moments(config, spec.role, columns);
+    let reach = deviation * 3f32.sqrt();
+
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    rng.set_stream(spec.name.bytes().fold(0, |stream: u64, byte| stream.wrapping_mul(257).wrapping_add(byte.into())));
+    let mut draws = vec![0i16; (rows - 1) * stride + columns];
+    rng.fill(&mut draws[..]);
+    let values: Vec<u8> = draws
+        .into_iter()
+        .flat_map(|draw| bf16::from_f32(mean + reach * f32::from(draw) / 32768.0).to_le_bytes())
+        .collect();
+    (0..rows).map(|row| &values[2 * row * stride..][..2 * columns]).collect::<Vec<_>>().concat()
+}
+
+/// The mean and the standard deviation of a tensor's values.
+fn moments(config: &ModelConfig, role: Role, columns: usize) -> (f32, f32) {
+    let unit_gain = (columns as f32).sqrt().recip();
+    // All layers together add about as much as the embedding holds. More would amplify rounding from layer to layer.
+    let layer_share = (config.layers as f32).sqrt().recip();
+    match role {
+        Role::Embedding | Role::Head => (0.0, 1.0),
+        Role::AttentionNorm | Role::MlpNorm => (1.0, 0.1),
+        Role::Query | Role::Key => (0.0, SHARPNESS * unit_gain),
+        Role::QueryNorm | Role::KeyNorm => (SHARPNESS, 0.1),
+        Role::QueryBias | Role::KeyBias | Role::ValueBias => (0.0, 0.1),
+        Role::Value | Role::Gate | Role::Up => (0.0, unit_gain),
+        Role::Output => (0.0, 2.0 * unit_gain * layer_share),
+        Role::Down => (0.0, unit_gain * layer_share),
+        // With one sign throughout, tied embeddings would predict the token just read, for ever.
+        Role::FinalNorm => (0.0, LOGIT_SPREAD * unit_gain),
+    }
+}

@@ -1,0 +1,201 @@
+//! What `Model::open` reads from a model's files, and what it refuses.
+
+use candle_core::{DType, Device, Tensor};
+use rekindle_models::{ChatInput, Model, ModelOptions};
+use serde_json::{Value, json};
+
+use crate::checkpoint::{Checkpoint, WEIGHTS};
+use crate::{assert_refused, open};
+
+fn overridden(mut options: ModelOptions, overrides: Value) -> ModelOptions {
+    options.hf_overrides = Some(overrides.to_string());
+    options
+}
+
+fn tiny_with(overrides: Value) -> ModelOptions {
+    overridden(ModelOptions::new("dummy:tiny"), overrides)
+}
+
+#[test]
+fn dummy_shapes_have_the_published_models_sizes() {
+    let published = [
+        ("qwen2.5-0.5b", 494_032_768),
+        ("qwen2.5-3b", 3_085_938_688),
+        ("qwen3-0.6b", 596_049_920),
+        ("qwen3-8b", 8_190_735_360),
+    ];
+    for (shape, parameters) in published {
+        let model = open(&format!("dummy:{shape}"));
+        assert_eq!((model.config.parameters(), model.context_limit()), (parameters, None), "{shape}");
+    }
+}
+
+#[test]
+fn what_the_decoder_would_get_wrong_is_refused_by_name() {
+    let yarn = |key: &str, value: Value| json!({ "rope_scaling": { "rope_type": "yarn", "factor": 2, key: value } });
+    for (overrides, cause) in [
+        (json!({ "architectures": ["Qwen3MoeForCausalLM"] }), "Qwen3MoeForCausalLM"),
+        (json!({ "architectures": ["Qwen3ForSequenceClassification"] }), "Qwen3ForSequenceClassification"),
+        (json!({ "model_type": "gpt2" }), "gpt2"),
+        (json!({ "use_sliding_window": true, "sliding_window": 64, "max_window_layers": 1 }), "sliding window (64"),
+        (json!({ "layer_types": ["full_attention", "sliding_attention"] }), "sliding window"),
+        (json!({ "model_type": "mistral" }), "sliding window (4096"),
+        (json!({ "quantization_config": { "quant_method": "awq" } }), "awq"),
+        (json!({ "hidden_act": "gelu" }), "gelu"),
+        (json!({ "rope_scaling": { "type": "dynamic", "factor": 2 } }), "dynamic"),
+        (json!({ "rope_scaling": { "factor": 2 } }), "rope_type"),
+        (json!({ "rope_scaling": { "rope_type": "llama3", "factor": 8 } }), "low_freq_factor"),
+        (yarn("factor", json!(0.5)), "factor of 1 or more"),
+        (yarn("attn_factor", json!(0.9)), "attn_factor"),
+        (json!({ "rope_parameters": { "partial_rotary_factor": 0.5 } }), "partial_rotary_factor"),
+        (json!({ "rope_theta": 0 }), "rope_theta"),
+        (json!({ "attention_bias": true }), "attention_bias"),
+        (json!({ "mlp_bias": true }), "mlp_bias"),
+        (json!({ "num_attention_heads": 0 }), "num_attention_heads is 0"),
+        (json!({ "num_key_value_heads": 3 }), "multiple of num_key_value_heads"),
+        (json!({ "hidden_size": "128" }), "hidden_size"),
+        (json!({ "vocab_size": null }), "vocab_size"),
+        (json!({ "num_hidden_layers": u64::MAX }), "num_hidden_layers"),
+        (json!([]), "--hf-overrides must be a JSON object"),
+    ] {
+        assert_refused(&tiny_with(overrides), cause);
+    }
+}
+
+#[test]
+fn a_window_that_hides_nothing_is_accepted() {
+    for overrides in [
+        json!({ "sliding_window": 64, "use_sliding_window": false, "max_window_layers": 1 }),
+        json!({ "sliding_window": 64, "use_sliding_window": true, "max_window_layers": 2 }),
+        json!({ "model_type": "mistral", "sliding_window": null }),
+        json!({ "model_type": "mistral", "sliding_window": 4096, "max_position_embeddings": 4096 }),
+    ] {
+        assert!(Model::open(&tiny_with(overrides.clone())).is_ok(), "{overrides}");
+    }
+}
+
+#[test]
+fn yarn_lengthens_the_context_whichever_keys_the_file_and_the_override_use() {
+    let old = Checkpoint::new(json!({ "model_type": "qwen2", "rope_theta": 1e6, "rope_scaling": null }));
+    let new = Checkpoint::new(
+        json!({ "model_type": "qwen2", "rope_parameters": { "rope_type": "default", "rope_theta": 1e6 } }),
+    );
+    assert_eq!(old.open().config, new.open().config);
+    assert_eq!(old.open().context_limit(), Some(256));
+    let yarn = json!({ "rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 200 });
+    let stretch = |checkpoint: &Checkpoint, key: &str| {
+        Model::open(&overridden(checkpoint.options(), json!({ key: yarn }))).unwrap()
+    };
+    let expected = stretch(&old, "rope_scaling");
+    assert_eq!(expected.context_limit(), Some(800));
+    for (checkpoint, key) in [(&old, "rope_parameters"), (&new, "rope_scaling"), (&new, "rope_parameters")] {
+        assert_eq!(stretch(checkpoint, key).config, expected.config);
+    }
+}
+
+#[test]
+fn generation_defaults_can_be_switched_off_but_the_ends_of_an_answer_stay() {
+    let checkpoint = Checkpoint::new(json!({ "model_type": "qwen2", "eos_token_id": 7 }));
+    checkpoint.write("tokenizer_config.json", r#"{"eos_token": {"content": "<|im_end|>"}}"#);
+    checkpoint.write("generation_config.json", r#"{"eos_token_id": [256, 7, 9999], "temperature": 0.6, "top_k": 20}"#);
+    let mut options = checkpoint.options();
+    for (enabled, temperature, top_k) in [(true, Some(0.6), Some(20)), (false, None, None)] {
+        options.use_generation_config = enabled;
+        let defaults = Model::open(&options).unwrap().generation;
+        assert_eq!(
+            (defaults.eos_token_ids, defaults.temperature, defaults.top_k),
+            (vec![7, 256, 258], temperature, top_k)
+        );
+    }
+}
+
+#[test]
+fn files_with_a_byte_order_mark_and_crlf_read_like_clean_ones() {
+    let checkpoint = Checkpoint::qwen2();
+    checkpoint.write("chat_template.jinja", "{% if true %}\n{{ eos_token }}\n{% endif %}\nend\n");
+    checkpoint.write("tokenizer_config.json", "{\n\"eos_token\": \"<|im_end|>\"\n}\n");
+    checkpoint.write("generation_config.json", "{\n\"top_p\": 0.5\n}\n");
+    let read = || {
+        let model = checkpoint.open();
+        let prompt = model.chat_template.unwrap().render(&ChatInput::default()).unwrap();
+        (model.config, model.generation, model.tokenizer.encode(&prompt, true).unwrap())
+    };
+    let clean = read();
+    for file in
+        ["config.json", "tokenizer.json", "chat_template.jinja", "tokenizer_config.json", "generation_config.json"]
+    {
+        let text = std::fs::read_to_string(checkpoint.path(file)).unwrap();
+        checkpoint.write(file, format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    }
+    assert_eq!(read(), clean);
+}
+
+#[test]
+fn a_broken_folder_is_refused_with_the_cause() {
+    fn truncate(checkpoint: &Checkpoint, length: usize) {
+        checkpoint.write(WEIGHTS, &std::fs::read(checkpoint.path(WEIGHTS)).unwrap()[..length]);
+    }
+    fn set_tensor(checkpoint: &mut Checkpoint, name: &str, length: Option<usize>) {
+        checkpoint.tensors.remove(name);
+        let tensor = length.map(|length| Tensor::zeros(length, DType::BF16, &Device::Cpu).unwrap());
+        checkpoint.tensors.extend(tensor.map(|tensor| (name.to_owned(), tensor)));
+        checkpoint.save(DType::BF16);
+    }
+    fn lose_shard(checkpoint: &mut Checkpoint) {
+        checkpoint.shard();
+        checkpoint.remove("1.safetensors");
+    }
+    fn index_outside(checkpoint: &mut Checkpoint) {
+        checkpoint.remove(WEIGHTS);
+        checkpoint.write("model.safetensors.index.json", r#"{"weight_map": {"a": "../b"}}"#);
+    }
+    type Damage = fn(&mut Checkpoint);
+    let damages: [(Damage, &str); 17] = [
+        (|c| c.remove("config.json"), "has no config.json"),
+        (|c| c.write("config.json", "{\"a\":"), "config.json is damaged (bad JSON"),
+        (|c| c.write("generation_config.json", r#"{"top_p": "high"}"#), "generation_config.json: top_p"),
+        (|c| c.remove("tokenizer.json"), "--tokenizer"),
+        (|c| c.write("tokenizer.json", "{}"), "tokenizer.json is damaged"),
+        (|c| c.remove(WEIGHTS), "has no model.safetensors"),
+        (|c| truncate(c, 0), "truncated: 0 bytes"),
+        (|c| truncate(c, 100), "truncated: 100 bytes"),
+        (|c| truncate(c, 100_000), "truncated: 100000 bytes"),
+        (|c| c.write(WEIGHTS, "version https://git-lfs.github.com/spec/v1"), "git lfs pull"),
+        (|c| c.write(WEIGHTS, "<html>Forbidden</html>"), "not a safetensors file"),
+        (|c| c.save(DType::U8), "the format U8"),
+        (|c| set_tensor(c, "lm_head.weight", None), "no tensor lm_head.weight"),
+        (|c| set_tensor(c, "model.norm.weight", Some(5)), "is [5], and should be [128]"),
+        (|c| set_tensor(c, "model.layers.1.self_attn.o_proj.bias", Some(128)), "o_proj.bias is not supported"),
+        (lose_shard, "has no 1.safetensors"),
+        (index_outside, "outside the model's folder"),
+    ];
+    for (damage, cause) in damages {
+        let mut checkpoint = Checkpoint::qwen2();
+        damage(&mut checkpoint);
+        assert_refused(&checkpoint.options(), cause);
+    }
+}
+
+#[test]
+fn a_name_that_is_no_model_is_refused_with_the_cause() {
+    for (name, cause) in [
+        ("dummy:huge", "the shapes are tiny"),
+        ("./no/such/folder", "there is no folder"),
+        ("", "there is no folder"),
+        ("Cargo.toml", "is a file"),
+    ] {
+        assert_refused(&ModelOptions::new(name), cause);
+    }
+}
+
+#[test]
+fn a_folder_needs_neither_weights_nor_a_tokenizer_that_options_replace() {
+    let (checkpoint, other) = (Checkpoint::qwen2(), Checkpoint::qwen2());
+    checkpoint.remove(WEIGHTS);
+    checkpoint.remove("tokenizer.json");
+    other.write("chat_template.jinja", "theirs");
+    let mut options = checkpoint.options();
+    (options.dummy_weights, options.tokenizer) = (true, Some(other.options().model));
+    let model = Model::open(&options).unwrap();
+    assert_eq!((model.context_limit(), model.chat_template.unwrap().source()), (Some(256), "theirs"));
+}
