@@ -1,1 +1,22 @@
-//! Rekindle's KV block bookkeeping and cache policies.
+//! The bookkeeping of a paged KV cache with a device tier and a host tier.
+//!
+//! This crate knows no tensor, thread, socket or clock. It decides which block holds what, and hands out the
+//! [`Transfer`]s that the engine must carry out, so a live server and a simulation run the same code.
+//!
+//! Invariants, which [`Cache::audit`] checks:
+//! - A block has a key only once its KV is computed or on its way from the host, and never changes from then on.
+//! - The device holds a key only if it holds the key's parent.
+//! - A block that a [`Lease`] holds or a copy touches is never reused.
+//! - A policy only orders the blocks that may be evicted, so a bad one loses hits and corrupts nothing.
+
+mod cache;
+mod key;
+mod policy;
+mod tier;
+mod transfer;
+
+pub use cache::{Cache, CacheStats, Hit, Lease, Room, TierConfig, TierStats};
+pub use key::BlockKey;
+pub use policy::{Block, EvictionPolicy, Policies, Ranking, UnknownPolicy};
+pub use tier::BlockId;
+pub use transfer::{BlockCopy, Direction, Transfer};

@@ -1,0 +1,198 @@
+use std::time::Duration;
+
+use crate::{Block, BlockKey, Cache, Direction, EvictionPolicy, Lease, Policies, Room, TierConfig};
+
+const NOW: Duration = Duration::ZERO;
+
+/// A chain with one block for each letter.
+fn chain(letters: &str) -> Vec<BlockKey> {
+    let extend = |key: &mut BlockKey, letter: char| {
+        *key = key.child(&[letter.into()]);
+        Some(*key)
+    };
+    letters.chars().scan(BlockKey::root(None), extend).collect()
+}
+
+fn tier(policy: &str, blocks: usize) -> TierConfig {
+    TierConfig { blocks, policy: Policies::default().eviction(policy, blocks).unwrap() }
+}
+
+fn lru(device: usize, host: usize) -> Cache {
+    Cache::new(tier("lru", device), tier("lru", host))
+}
+
+fn finish_transfers(cache: &mut Cache) {
+    for transfer in cache.take_transfers() {
+        cache.finish(transfer, NOW);
+    }
+}
+
+fn until_ready(cache: &mut Cache, mut attempt: impl FnMut(&mut Cache) -> Room) {
+    let ready = (0..4).any(|_| {
+        finish_transfers(cache);
+        attempt(cache) == Room::Ready
+    });
+    assert!(ready);
+}
+
+fn compute(cache: &mut Cache, letters: &str) -> Lease {
+    let keys = chain(letters);
+    let (mut lease, _) = cache.acquire(&keys, NOW);
+    until_ready(cache, |cache| cache.restore(&mut lease, NOW));
+    until_ready(cache, |cache| cache.grow(&mut lease, keys.len(), NOW));
+    cache.publish(&mut lease, &keys, NOW);
+    lease
+}
+
+fn serve(cache: &mut Cache, requests: &str) {
+    for letters in requests.split_whitespace() {
+        let lease = compute(cache, letters);
+        cache.release(lease, NOW);
+        cache.audit(&[], []);
+    }
+}
+
+fn tiers(cache: &Cache, letters: &str) -> (usize, usize) {
+    let hit = cache.lookup(&chain(letters));
+    (hit.device, hit.host)
+}
+
+/// Serves the requests one at a time, then checks how many blocks of each chain the device and the host hold.
+#[track_caller]
+fn check(mut cache: Cache, requests: &str, expected: &[(&str, usize, usize)]) {
+    serve(&mut cache, requests);
+    for &(letters, device, host) in expected {
+        assert_eq!(tiers(&cache, letters), (device, host), "{letters}");
+    }
+}
+
+#[test]
+fn a_hit_is_the_leading_run_of_cached_blocks() {
+    check(lru(8, 0), "abc", &[("abcd", 3, 0), ("abx", 2, 0), ("xbc", 0, 0)]);
+}
+
+#[test]
+fn lru_evicts_the_oldest_chain_from_its_end() {
+    check(lru(6, 0), "abc def abc gh", &[("abc", 3, 0), ("def", 1, 0), ("gh", 2, 0)]);
+}
+
+#[test]
+fn a_hit_can_span_both_tiers() {
+    check(lru(4, 8), "abcd xy", &[("abcd", 2, 2)]);
+}
+
+#[test]
+fn the_host_tier_evicts_too() {
+    check(lru(2, 3), "ab cd ef", &[("ab", 0, 1), ("cd", 0, 2), ("ef", 2, 0)]);
+}
+
+#[test]
+fn a_small_host_tier_keeps_the_start_of_a_chain() {
+    check(lru(4, 2), "abcd wxyz", &[("abcd", 0, 2)]);
+}
+
+#[test]
+fn a_restore_pins_its_host_chain_before_it_makes_room() {
+    check(lru(3, 3), "abc xyz abc", &[("abc", 3, 0), ("xyz", 0, 0)]);
+}
+
+#[test]
+fn s3_fifo_keeps_a_reused_chain_through_a_scan_that_flushes_lru() {
+    let requests = "ab ab c d e f g h i j";
+    check(Cache::new(tier("s3-fifo", 5), tier("lru", 0)), requests, &[("ab", 2, 0)]);
+    check(lru(5, 0), requests, &[("ab", 0, 0)]);
+}
+
+#[test]
+fn s3_fifo_protects_a_block_that_returns_as_a_ghost() {
+    check(Cache::new(tier("s3-fifo", 3), tier("lru", 0)), "a b c d a e f g h", &[("a", 1, 0), ("e", 0, 0)]);
+}
+
+#[test]
+fn evicting_a_restored_block_again_copies_nothing() {
+    let mut cache = lru(2, 8);
+    serve(&mut cache, "ab cd ab cd ab");
+    assert_eq!((cache.stats().stored, cache.stats().restored), (4, 6));
+}
+
+#[test]
+fn a_block_being_stored_is_readable_but_not_reusable() {
+    let mut cache = lru(2, 2);
+    serve(&mut cache, "ab");
+    let mut lease = Lease::default();
+    assert_eq!(cache.grow(&mut lease, 1, NOW), Room::Wait);
+    assert_eq!(tiers(&cache, "ab"), (2, 0));
+    finish_transfers(&mut cache);
+    assert_eq!(cache.grow(&mut lease, 1, NOW), Room::Ready);
+    assert_eq!(tiers(&cache, "ab"), (1, 1));
+}
+
+#[test]
+fn storing_ahead_loses_no_hit_and_saves_the_wait() {
+    let mut cache = lru(4, 4);
+    serve(&mut cache, "abcd");
+    cache.store_ahead(2, NOW);
+    finish_transfers(&mut cache);
+    assert_eq!(tiers(&cache, "abcd"), (4, 0));
+    assert_eq!(cache.grow(&mut Lease::default(), 2, NOW), Room::Ready);
+}
+
+#[test]
+fn leases_of_one_prefix_share_one_restore() {
+    let mut cache = lru(4, 4);
+    serve(&mut cache, "abc");
+    until_ready(&mut cache, |cache| if cache.flush_device(NOW) { Room::Ready } else { Room::Wait });
+    let (mut first, _) = cache.acquire(&chain("abc"), NOW);
+    let (mut second, _) = cache.acquire(&chain("abc"), NOW);
+    assert_eq!([cache.restore(&mut first, NOW), cache.restore(&mut second, NOW)], [Room::Wait; 2]);
+    assert_eq!(tiers(&cache, "abc"), (0, 3));
+
+    let [transfer] = cache.take_transfers().try_into().unwrap();
+    assert_eq!((transfer.direction(), transfer.copies().len()), (Direction::Restore, 3));
+    assert!(transfer.copies().is_sorted_by(|a, b| a.host.0 + 1 == b.host.0 && a.device.0 + 1 == b.device.0));
+    cache.release(first, NOW);
+    cache.audit(&[&second], [&transfer]);
+    cache.finish(transfer, NOW);
+    assert_eq!(cache.restore(&mut second, NOW), Room::Ready);
+}
+
+#[test]
+fn a_newcomer_takes_the_block_that_has_its_key() {
+    let mut cache = lru(4, 0);
+    let mut late = Lease::default();
+    assert_eq!(cache.grow(&mut late, 2, NOW), Room::Ready);
+    let early = compute(&mut cache, "ab");
+    cache.publish(&mut late, &chain("ab"), NOW);
+    assert_eq!((late.blocks(), cache.available()), (early.blocks(), 2));
+    cache.audit(&[&early, &late], []);
+}
+
+#[test]
+fn clearing_spares_only_what_is_held() {
+    let mut cache = lru(3, 4);
+    serve(&mut cache, "ab cd");
+    let lease = compute(&mut cache, "c");
+    assert!(cache.clear(NOW));
+    assert_eq!([tiers(&cache, "ab"), tiers(&cache, "cd")], [(0, 0), (1, 0)]);
+    cache.audit(&[&lease], []);
+}
+
+#[test]
+fn a_policy_cannot_evict_a_held_block() {
+    struct Stubborn(BlockKey);
+    impl EvictionPolicy for Stubborn {
+        fn add_candidate(&mut self, _: &Block, _: Duration) {}
+        fn remove_candidate(&mut self, _: &Block) {}
+        fn victim(&mut self, _: Duration) -> Option<BlockKey> {
+            Some(self.0)
+        }
+    }
+    let mut cache = Cache::new(TierConfig { blocks: 2, policy: Box::new(Stubborn(chain("a")[0])) }, tier("lru", 0));
+    let held = compute(&mut cache, "a");
+    let idle = compute(&mut cache, "b");
+    cache.release(idle, NOW);
+    let new = compute(&mut cache, "c");
+    assert_eq!([tiers(&cache, "a"), tiers(&cache, "b")], [(1, 0), (0, 0)]);
+    assert_eq!(cache.grow(&mut Lease::default(), 1, NOW), Room::Full);
+    cache.audit(&[&held, &new], []);
+}

@@ -1,0 +1,261 @@
+//! One tier's blocks: which key each holds, which may be evicted, and which are free.
+//!
+//! ```text
+//! free --take--> taken --insert--> live --evict--> retired --take--> taken
+//!   ^--give_back---'                 ^------pin-------'
+//! ```
+//!
+//! A retired block has left the policy but keeps its key and contents until it is taken. That lets the device evict
+//! ahead of need, so that the copy to the host is done in time, without losing a hit.
+
+use std::collections::hash_map;
+use std::time::Duration;
+
+use hashlink::LinkedHashSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::{Block, BlockKey, EvictionPolicy};
+
+/// A block's place in its tier's pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, bytemuck::NoUninit)]
+#[repr(transparent)]
+pub struct BlockId(pub u32);
+
+impl BlockId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+struct Entry {
+    block: Block,
+    pins: usize,
+}
+
+type IdQueue = LinkedHashSet<BlockId, FxBuildHasher>;
+
+pub(crate) struct Tier {
+    capacity: usize,
+    /// Grows as blocks are first taken. Freed blocks are reused before new ones, so a pool touches few pages.
+    entries: Vec<Option<Entry>>,
+    free: Vec<BlockId>,
+    ids: FxHashMap<BlockKey, BlockId>,
+    /// The number of live children of each key. On the host a child arrives before its parent, so the key may be absent.
+    children: FxHashMap<BlockKey, usize>,
+    candidates: IdQueue,
+    /// In order of eviction, so a child is taken before its parent.
+    retired: IdQueue,
+    policy: Box<dyn EvictionPolicy>,
+    clock: u64,
+}
+
+impl Tier {
+    pub fn new(capacity: usize, policy: Box<dyn EvictionPolicy>) -> Self {
+        Self {
+            capacity,
+            entries: Vec::new(),
+            free: Vec::new(),
+            ids: FxHashMap::default(),
+            children: FxHashMap::default(),
+            candidates: IdQueue::default(),
+            retired: IdQueue::default(),
+            policy,
+            clock: 0,
+        }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The number of blocks that have keys.
+    pub fn cached(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn free(&self) -> usize {
+        self.free.len() + self.capacity - self.entries.len()
+    }
+
+    /// The number of blocks that can be taken without another eviction.
+    pub fn spare(&self) -> usize {
+        self.free() + self.retired.len()
+    }
+
+    /// The retired blocks, in the order in which they will be taken.
+    pub fn retired(&self) -> impl Iterator<Item = BlockId> {
+        self.retired.iter().copied()
+    }
+
+    pub fn find(&self, key: BlockKey) -> Option<BlockId> {
+        self.ids.get(&key).copied()
+    }
+
+    pub fn block(&self, id: BlockId) -> &Block {
+        &self.entries[id.index()].as_ref().expect("the block has a key").block
+    }
+
+    /// Takes `count` spare blocks, free ones first. They come in ascending order, so that copies coalesce.
+    pub fn take(&mut self, count: usize) -> Vec<BlockId> {
+        self.reclaim(count.saturating_sub(self.free()));
+        let mut taken = self.free.split_off(self.free.len().saturating_sub(count));
+        while taken.len() < count {
+            taken.push(BlockId(self.entries.len() as u32));
+            self.entries.push(None);
+        }
+        taken.sort_unstable();
+        taken
+    }
+
+    /// Frees the first `count` retired blocks.
+    pub fn reclaim(&mut self, count: usize) {
+        for _ in 0..count {
+            let id = self.retired.pop_front().expect("the caller counted the retired blocks");
+            let entry = self.entries[id.index()].take().expect("a retired block has a key");
+            self.ids.remove(&entry.block.key);
+            self.free.push(id);
+        }
+    }
+
+    /// Frees a taken block that was never given a key.
+    pub fn give_back(&mut self, id: BlockId) {
+        self.free.push(id);
+    }
+
+    /// Gives a taken block its key, and pins it once.
+    pub fn insert(&mut self, id: BlockId, block: Block, now: Duration) {
+        self.ids.insert(block.key, id);
+        self.entries[id.index()] = Some(Entry { block, pins: 0 });
+        self.enter(id, now);
+        self.pin(id, now);
+    }
+
+    pub fn pin(&mut self, id: BlockId, now: Duration) {
+        if self.retired.remove(&id) {
+            self.enter(id, now);
+        }
+        self.withdraw(id);
+        let entry = entry_mut(&mut self.entries, id);
+        entry.pins += 1;
+        if entry.pins == 1 {
+            self.policy.on_pin(&entry.block, now);
+        }
+    }
+
+    pub fn unpin(&mut self, id: BlockId, now: Duration) {
+        let entry = entry_mut(&mut self.entries, id);
+        entry.pins -= 1;
+        if entry.pins == 0 {
+            self.policy.on_release(&entry.block, now);
+            self.offer(id, now);
+        }
+    }
+
+    /// Notes a use of a pinned block.
+    pub fn touch(&mut self, id: BlockId) {
+        self.clock += 1;
+        entry_mut(&mut self.entries, id).block.last_use = self.clock;
+    }
+
+    /// Notes that a request reuses a pinned block.
+    pub fn hit(&mut self, id: BlockId, now: Duration) {
+        self.touch(id);
+        self.policy.on_hit(&entry_mut(&mut self.entries, id).block, now);
+    }
+
+    /// Retires the policy's victims until `wanted` blocks are spare or no candidate is left, and returns them.
+    pub fn evict_until(&mut self, wanted: usize, now: Duration) -> Vec<BlockId> {
+        std::iter::from_fn(|| if self.spare() < wanted { self.evict(now) } else { None }).collect()
+    }
+
+    fn evict(&mut self, now: Duration) -> Option<BlockId> {
+        let fallback = *self.candidates.front()?;
+        let chosen = self.policy.victim(now).and_then(|key| self.find(key));
+        let id = chosen.filter(|id| self.candidates.contains(id)).unwrap_or(fallback);
+        let block = *self.block(id);
+        self.withdraw(id);
+        self.policy.on_remove(&block, now);
+        self.retired.insert(id);
+        if let Some(parent) = block.parent {
+            self.lose_child(parent, now);
+        }
+        Some(id)
+    }
+
+    /// Makes a block live.
+    fn enter(&mut self, id: BlockId, now: Duration) {
+        self.touch(id);
+        let block = *self.block(id);
+        if let Some(parent) = block.parent {
+            *self.children.entry(parent).or_default() += 1;
+            if let Some(parent) = self.find(parent) {
+                self.withdraw(parent);
+            }
+        }
+        self.policy.on_insert(&block, now);
+    }
+
+    fn lose_child(&mut self, parent: BlockKey, now: Duration) {
+        let hash_map::Entry::Occupied(mut count) = self.children.entry(parent) else {
+            unreachable!("every live child is counted")
+        };
+        *count.get_mut() -= 1;
+        if *count.get() == 0 {
+            count.remove();
+            if let Some(parent) = self.find(parent) {
+                self.offer(parent, now);
+            }
+        }
+    }
+
+    /// Makes a live block a candidate, if it qualifies.
+    fn offer(&mut self, id: BlockId, now: Duration) {
+        let entry = entry_mut(&mut self.entries, id);
+        if entry.pins == 0 && !self.children.contains_key(&entry.block.key) {
+            self.candidates.insert(id);
+            self.policy.add_candidate(&entry.block, now);
+        }
+    }
+
+    fn withdraw(&mut self, id: BlockId) {
+        if self.candidates.remove(&id) {
+            self.policy.remove_candidate(&entry_mut(&mut self.entries, id).block);
+        }
+    }
+
+    /// Every block with a key, and how often it is pinned.
+    pub fn pins(&self) -> impl Iterator<Item = (BlockId, usize)> {
+        (0..).zip(&self.entries).filter_map(|(id, entry)| Some((BlockId(id), entry.as_ref()?.pins)))
+    }
+
+    /// Derives the indexes anew from the entries, and panics if they differ. `taken` are the blocks without keys.
+    pub fn audit(&self, taken: &[BlockId]) {
+        let keyed = self.pins().map(|(id, _)| id);
+        let mut all: Vec<_> = keyed.chain(self.free.iter().chain(taken).copied()).collect();
+        all.sort_unstable();
+        assert!(all.iter().map(|id| id.index()).eq(0..self.entries.len()), "blocks are lost or doubled: {all:?}");
+        assert!(self.entries.len() <= self.capacity, "the tier outgrew its pool");
+        assert_eq!(self.ids.len(), self.pins().count(), "a key is held twice");
+
+        let mut children = FxHashMap::default();
+        for (id, _) in self.pins().filter(|(id, _)| !self.retired.contains(id)) {
+            if let Some(parent) = self.block(id).parent {
+                *children.entry(parent).or_default() += 1;
+            }
+        }
+        assert_eq!(children, self.children, "children are miscounted");
+
+        for (id, pins) in self.pins() {
+            let key = self.block(id).key;
+            let (evictable, retired) = (pins == 0 && !children.contains_key(&key), self.retired.contains(&id));
+            assert_eq!(self.find(key), Some(id), "{key:?} leads to another block");
+            assert!(evictable || !retired, "{id:?} was evicted while pinned or before its child");
+            assert_eq!(self.candidates.contains(&id), evictable && !retired, "{id:?} is wrongly a candidate, or not");
+        }
+    }
+}
+
+/// Borrows the entries alone, so that the policy can be called with the result.
+fn entry_mut(entries: &mut [Option<Entry>], id: BlockId) -> &mut Entry {
+    entries[id.index()].as_mut().expect("the block has a key")
+}
