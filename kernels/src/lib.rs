@@ -1,1 +1,30 @@
-//! Rekindle's exact kernels, as Candle ops.
+//! Rekindle's exact kernels. The forward pass is a sequence of in-place Candle [`ops`] on tensors that are allocated
+//! once. They read weights from a [`PackedWeight`], a step's tokens and block tables from a [`Batch`], and keys and
+//! values from a [`KvPool`].
+//!
+//! Invariants:
+//! - The order of operations behind an output depends on the weight's shape and the token's position, and on nothing
+//!   else: not on the row's place, its neighbours, the block size, the thread count or the instruction set.
+//! - Attention reads every key and value from the pool, in the stored format, and no unwritten slot affects a result.
+//! - Each op has a plain reference, and [`check`] compares the two on any back end.
+
+#![allow(unsafe_code)]
+
+mod backend;
+mod batch;
+mod ceilings;
+pub mod check;
+mod cpu;
+mod error;
+mod kv;
+mod logits;
+pub mod ops;
+mod weight;
+
+pub use backend::{Backend, BackendOptions, DeviceChoice, DeviceMemory};
+pub use batch::{Batch, BatchLimits, Chunk};
+pub use ceilings::{Ceilings, ceilings};
+pub use error::{Error, Result};
+pub use kv::{BlockPair, Direction, KvDtype, KvLayout, KvPool, PendingCopy};
+pub use logits::{argmax, exp_shifted, log_sum_exp};
+pub use weight::{Matrix, PackedWeight, Values};

@@ -1,0 +1,119 @@
+//! The device that an engine computes on.
+
+use std::num::NonZero;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use candle_core::{DType, Device};
+
+use crate::cpu::{Cpu, Isa};
+use crate::{Error, KvDtype, Result};
+
+/// More threads than any machine has cores: a larger count is a typing mistake.
+const MAX_THREADS: usize = 1024;
+
+/// Which device to use.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum DeviceChoice {
+    /// The first GPU if this build and this machine have one, else the CPU.
+    #[default]
+    Auto,
+    /// The CPU.
+    Cpu,
+    /// The GPU with this ordinal.
+    Cuda(usize),
+}
+
+impl FromStr for DeviceChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let choice = match text {
+            "auto" => Some(Self::Auto),
+            "cpu" => Some(Self::Cpu),
+            "cuda" => Some(Self::Cuda(0)),
+            _ => text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Self::Cuda),
+        };
+        choice.ok_or_else(|| Error::Unsupported(format!("unknown device {text:?}; use auto, cpu, cuda or cuda:N")))
+    }
+}
+
+/// How to set up a [`Backend`].
+#[derive(Debug, Clone, Default)]
+pub struct BackendOptions {
+    /// Which device to use.
+    pub device: DeviceChoice,
+    /// How many threads compute, the caller's included. The default is one for each available core.
+    pub threads: Option<usize>,
+    /// Launches each kernel by itself, and never replays a CUDA graph.
+    pub enforce_eager: bool,
+}
+
+/// A GPU's memory, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct DeviceMemory {
+    /// What nothing has allocated yet.
+    pub free: u64,
+    /// All of it.
+    pub total: u64,
+}
+
+/// A device and the threads that work for it. Clones share both.
+#[derive(Clone)]
+pub struct Backend {
+    device: Device,
+    cpu: Arc<Cpu>,
+}
+
+impl Backend {
+    /// Opens the device and starts the worker threads.
+    pub fn new(options: &BackendOptions) -> Result<Self> {
+        if let DeviceChoice::Cuda(_) = options.device {
+            let message = "this build has no CUDA back end; rebuild with --features cuda, or use --device cpu";
+            return Err(Error::Unsupported(message.into()));
+        }
+        let threads = options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(Error::Unsupported(format!("--threads must be from 1 to {MAX_THREADS}, not {threads}")));
+        }
+        Self::on_cpu(Isa::best(), threads)
+    }
+
+    pub(crate) fn on_cpu(isa: Isa, threads: usize) -> Result<Self> {
+        Ok(Self { device: Device::Cpu, cpu: Arc::new(Cpu::new(isa, threads)?) })
+    }
+
+    /// Where the ops' tensors must live.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The device, in words.
+    pub fn describe(&self) -> String {
+        format!("CPU ({})", self.cpu.isa.name())
+    }
+
+    /// How many threads compute on the host.
+    pub fn threads(&self) -> usize {
+        self.cpu.threads.count()
+    }
+
+    /// The format of a matmul's input.
+    pub fn activation_dtype(&self) -> DType {
+        DType::F32
+    }
+
+    /// The format to store keys and values in, given the user's choice if there is one.
+    pub fn kv_dtype(&self, choice: Option<KvDtype>) -> Result<KvDtype> {
+        Ok(choice.unwrap_or(KvDtype::F16))
+    }
+
+    /// The device's own memory, which the CPU does not have.
+    pub fn memory(&self) -> Result<Option<DeviceMemory>> {
+        Ok(None)
+    }
+
+    pub(crate) fn cpu(&self) -> &Cpu {
+        &self.cpu
+    }
+}

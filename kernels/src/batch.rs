@@ -1,0 +1,131 @@
+//! Everything that differs from one step to the next.
+
+use std::ops::Range;
+
+use crate::error::require;
+use crate::{Backend, Result};
+
+/// The tokens of one sequence that a step computes.
+#[derive(Debug, Clone, Copy)]
+pub struct Chunk<'a> {
+    /// Their ids.
+    pub tokens: &'a [u32],
+    /// The position of the first.
+    pub start: usize,
+    /// The sequence's device blocks, from position 0 to the last of these tokens.
+    pub blocks: &'a [u32],
+}
+
+/// The most that a [`Batch`] must hold.
+#[derive(Debug, Clone, Copy)]
+pub struct BatchLimits {
+    /// Tokens in a step.
+    pub max_tokens: usize,
+    /// Chunks in a step.
+    pub max_seqs: usize,
+    /// Positions in a sequence.
+    pub max_len: usize,
+    /// Positions in a block.
+    pub block_size: usize,
+}
+
+/// Where a chunk lies in its batch.
+pub(crate) struct Span {
+    pub rows: Range<usize>,
+    /// The position of the first row.
+    pub start: usize,
+    /// Its part of the batch's block tables.
+    pub table: Range<usize>,
+}
+
+/// A step's chunks, laid end to end with one row for each token.
+pub struct Batch {
+    backend: Backend,
+    limits: BatchLimits,
+    pub(crate) tokens: Vec<u32>,
+    pub(crate) positions: Vec<u32>,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) tables: Vec<u32>,
+    pub(crate) selection: Vec<usize>,
+    /// The fewest blocks that a pool must have for every entry of `tables` to be valid.
+    pub(crate) blocks_needed: usize,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new(backend: &Backend, limits: BatchLimits) -> Result<Self> {
+        require!(limits.block_size > 0, "the block size is 0");
+        Ok(Self {
+            backend: backend.clone(),
+            limits,
+            tokens: Vec::new(),
+            positions: Vec::new(),
+            spans: Vec::new(),
+            tables: Vec::new(),
+            selection: Vec::new(),
+            blocks_needed: 0,
+        })
+    }
+
+    /// Replaces the contents with these chunks. No two of them may write to the same block.
+    pub fn load(&mut self, chunks: &[Chunk]) -> Result<()> {
+        self.validate(chunks)?;
+        self.tokens.clear();
+        self.positions.clear();
+        self.spans.clear();
+        self.tables.clear();
+        self.selection.clear();
+        for chunk in chunks {
+            let end = chunk.start + chunk.tokens.len();
+            let (first_row, first_block) = (self.tokens.len(), self.tables.len());
+            self.tokens.extend(chunk.tokens);
+            self.positions.extend(chunk.start as u32..end as u32);
+            self.tables.extend(&chunk.blocks[..end.div_ceil(self.limits.block_size)]);
+            let (rows, table) = (first_row..self.tokens.len(), first_block..self.tables.len());
+            self.spans.push(Span { rows, start: chunk.start, table });
+        }
+        self.blocks_needed = self.tables.iter().max().map_or(0, |&block| block as usize + 1);
+        Ok(())
+    }
+
+    fn validate(&self, chunks: &[Chunk]) -> Result<()> {
+        let BatchLimits { max_tokens, max_seqs, max_len, block_size } = self.limits;
+        let tokens: usize = chunks.iter().map(|chunk| chunk.tokens.len()).sum();
+        require!(tokens <= max_tokens, "a step of {tokens} tokens exceeds the limit of {max_tokens}");
+        require!(chunks.len() <= max_seqs, "a step of {} chunks exceeds the limit of {max_seqs}", chunks.len());
+        for chunk in chunks {
+            let end = chunk.start + chunk.tokens.len();
+            require!(!chunk.tokens.is_empty(), "a chunk has no tokens");
+            require!(end <= max_len.min(u32::MAX as usize), "a chunk ends at {end}, past the context of {max_len}");
+            require!(end <= chunk.blocks.len() * block_size, "a chunk ends at {end}, past its last block");
+        }
+        Ok(())
+    }
+
+    /// How many rows the ops compute.
+    pub fn rows(&self) -> usize {
+        self.tokens.len()
+    }
+
+    /// Chooses the rows that the output head runs on next.
+    pub fn select(&mut self, rows: &[usize]) -> Result<()> {
+        require!(rows.len() <= self.limits.max_tokens, "more rows are selected than a step can hold");
+        require!(rows.iter().all(|&row| row < self.tokens.len()), "a selected row is not in the batch");
+        self.selection.clear();
+        self.selection.extend(rows);
+        Ok(())
+    }
+
+    /// How many rows are selected.
+    pub fn selected(&self) -> usize {
+        self.selection.len()
+    }
+
+    pub(crate) fn backend(&self) -> &Backend {
+        &self.backend
+    }
+
+    pub(crate) fn block_size(&self) -> usize {
+        self.limits.block_size
+    }
+}

@@ -1,0 +1,169 @@
+//! Checks of RoPE, the KV write and attention, run together as a layer runs them.
+//!
+//! Every pool starts full of NaN, and every sequence's blocks are out of order.
+
+use std::ops::Range;
+
+use candle_core::{DType, Tensor};
+
+use super::Report;
+use super::fixture::{self, Finding, blank, close, download, identical, random, round, tolerance, upload};
+use crate::ops::attention::reference::attend;
+use crate::ops::norm::reference::rms_norm;
+use crate::ops::rope::reference::rotate;
+use crate::{Backend, Chunk, KvDtype, KvLayout, KvPool, Result, ops};
+
+const EPS: f32 = 1e-6;
+const FACTOR: f32 = 1.125;
+/// Not the first, so that a wrong offset shows.
+const LAYER: usize = 1;
+
+#[derive(Clone, Copy)]
+struct Case {
+    heads: usize,
+    kv_heads: usize,
+    head_dim: usize,
+    dtype: KvDtype,
+    norm: bool,
+    len: usize,
+}
+
+const CASES: [Case; 5] = [
+    Case { heads: 3, kv_heads: 1, head_dim: 64, dtype: KvDtype::F16, norm: false, len: 530 },
+    Case { heads: 2, kv_heads: 1, head_dim: 64, dtype: KvDtype::BF16, norm: false, len: 530 },
+    Case { heads: 2, kv_heads: 2, head_dim: 128, dtype: KvDtype::BF16, norm: true, len: 270 },
+    Case { heads: 14, kv_heads: 2, head_dim: 64, dtype: KvDtype::BF16, norm: true, len: 70 },
+    Case { heads: 5, kv_heads: 1, head_dim: 48, dtype: KvDtype::F32, norm: true, len: 270 },
+];
+
+/// Where a step ends, if the sequence is that long: single tokens on either side of each boundary, and odd chunks that
+/// straddle others.
+const CUTS: [usize; 22] =
+    [1, 2, 15, 16, 17, 31, 32, 33, 38, 63, 64, 65, 127, 128, 129, 255, 256, 257, 258, 505, 515, 516];
+
+pub fn check(backend: &Backend, report: &mut Report) {
+    for case in CASES.into_iter().filter(|case| backend.kv_dtype(Some(case.dtype)).is_ok()) {
+        let Case { heads, kv_heads, head_dim, dtype, len, .. } = case;
+        let shape = format!("{heads}/{kv_heads} heads of {head_dim}, {dtype}, {len} tokens");
+        let sequence = Sequence::new(backend, case);
+        match sequence.run(32, &[], false) {
+            Ok(whole) => {
+                let same = |block_size, cuts, neighbour| identical(&sequence.run(block_size, cuts, neighbour)?, &whole);
+                report.add("rope and attention", &shape, sequence.matches_reference(&whole));
+                report.add("attention: prefill against decode", &shape, same(32, &CUTS, false));
+                report.add("attention: block size 128", &shape, same(128, &[], false));
+                report.add("attention: block size 16, a neighbour", &shape, same(16, &CUTS, true));
+            }
+            Err(error) => report.add("rope and attention", &shape, Err(error.into())),
+        }
+    }
+    if backend.kv_dtype(Some(KvDtype::F16)).is_ok() {
+        report.add("attention: float16 saturates", "values up to 1e6", saturates(backend));
+    }
+}
+
+fn saturates(backend: &Backend) -> Finding {
+    let mut sequence = Sequence::new(backend, Case { len: 1, ..CASES[0] });
+    sequence.qkv.iter_mut().for_each(|value| *value *= 5e5);
+    sequence.matches_reference(&sequence.run(16, &[], false)?)
+}
+
+struct Sequence<'a> {
+    backend: &'a Backend,
+    case: Case,
+    qkv: Vec<f32>,
+    inv_freq: Vec<f32>,
+    /// The weights of the query norm and the key norm.
+    norms: [Vec<f32>; 2],
+}
+
+impl<'a> Sequence<'a> {
+    fn new(backend: &'a Backend, case: Case) -> Self {
+        let Case { heads, kv_heads, head_dim, len, .. } = case;
+        let qkv = random(1, len * (heads + 2 * kv_heads) * head_dim, 2.0);
+        let inv_freq = std::iter::successors(Some(1.0), |frequency| Some(frequency * 0.8)).take(head_dim / 2).collect();
+        Self { backend, case, qkv, inv_freq, norms: [2, 3].map(|seed| random(seed, head_dim, 2.0)) }
+    }
+
+    fn width(&self) -> usize {
+        self.qkv.len() / self.case.len
+    }
+
+    /// The outputs for all positions, computed in steps that end at `cuts`. A neighbour goes first in each step, and
+    /// gains three tokens each time.
+    fn run(&self, block_size: usize, cuts: &[usize], neighbour: bool) -> Result<Vec<f32>> {
+        let Case { kv_heads, head_dim, dtype, len, .. } = self.case;
+        let layout = KvLayout { layers: LAYER + 1, kv_heads, head_dim, block_size, dtype };
+        let blocks = len.div_ceil(block_size) as u32;
+        let mut pool = KvPool::new(self.backend, layout, 2 * blocks as usize, 0)?;
+        for block in 0..2 * blocks {
+            pool.write_block(block, &vec![0xff; layout.block_bytes()])?;
+        }
+        let [ours, theirs] = [0, 1].map(|odd| (0..blocks).rev().map(|block| 2 * block + odd).collect::<Vec<_>>());
+
+        let (mut outputs, mut start) = (Vec::new(), 0);
+        for (step, end) in cuts.iter().copied().filter(|&cut| cut < len).chain([len]).enumerate() {
+            let chunks = [(3 * step..3 * step + 3, theirs.as_slice()), (start..end, ours.as_slice())];
+            let out = self.step(&pool, &chunks[usize::from(!neighbour)..])?;
+            outputs.extend(&out[out.len() - (end - start) * self.case.heads * head_dim..]);
+            start = end;
+        }
+        Ok(outputs)
+    }
+
+    fn step(&self, pool: &KvPool, chunks: &[(Range<usize>, &[u32])]) -> Result<Vec<f32>> {
+        let (backend, width, head_dim) = (self.backend, self.width(), self.case.head_dim);
+        let tokens = vec![0; self.case.len];
+        let qkv: Vec<_> = chunks.iter().map(|(rows, _)| &self.qkv[rows.start * width..rows.end * width]).collect();
+        let qkv = upload(backend, &qkv.concat(), width, DType::F32)?;
+        let chunks: Vec<_> = chunks
+            .iter()
+            .map(|(rows, blocks)| Chunk { tokens: &tokens[rows.clone()], start: rows.start, blocks })
+            .collect();
+        let batch = fixture::batch(backend, &chunks, pool.layout().block_size)?;
+
+        let vector = |values: &[f32]| Tensor::new(values, backend.device());
+        let norm = ops::QkNorm { query: vector(&self.norms[0])?, key: vector(&self.norms[1])?, eps: EPS };
+        let rotations = blank(backend, batch.rows(), head_dim, DType::F32)?;
+        let out = blank(backend, batch.rows(), self.case.heads * head_dim, backend.activation_dtype())?;
+        ops::rotations(&batch, &rotations, &vector(&self.inv_freq)?, FACTOR)?;
+        ops::rope_and_store(&batch, &qkv, &rotations, self.case.norm.then_some(&norm), pool, LAYER)?;
+        ops::attention(&batch, &out, &qkv, pool, LAYER)?;
+        download(&out)
+    }
+
+    fn matches_reference(&self, actual: &[f32]) -> Finding {
+        let Case { heads, kv_heads, len, .. } = self.case;
+        let dtype = match self.case.dtype {
+            KvDtype::F32 => DType::F32,
+            KvDtype::F16 => DType::F16,
+            KvDtype::BF16 => DType::BF16,
+        };
+        let stored = |head: usize| -> Vec<Vec<f64>> {
+            let narrow = |value: f64| f64::from(round(value as f32, dtype));
+            (0..len).map(|position| self.head(position, head).into_iter().map(narrow).collect()).collect()
+        };
+        let cache: Vec<_> = (heads..heads + 2 * kv_heads).map(stored).collect();
+        let mut expected = Vec::new();
+        for position in 0..len {
+            for head in 0..heads {
+                let shared = head / (heads / kv_heads);
+                let (keys, values) = (&cache[shared][..=position], &cache[kv_heads + shared][..=position]);
+                expected.extend(attend(&self.head(position, head), keys, values));
+            }
+        }
+        close(actual, &expected, tolerance(dtype))
+    }
+
+    /// A head of a row after its norm and rotation, if it has them.
+    fn head(&self, position: usize, head: usize) -> Vec<f64> {
+        let Case { heads, kv_heads, head_dim, norm, .. } = self.case;
+        let raw = &self.qkv[position * self.width() + head * head_dim..][..head_dim];
+        let plain = raw.iter().map(|&value| value.into()).collect();
+        if head >= heads + kv_heads {
+            return plain;
+        }
+        let normalized = if norm { rms_norm(raw, &self.norms[usize::from(head >= heads)], EPS) } else { plain };
+        rotate(&normalized, position, &self.inv_freq, FACTOR)
+    }
+}

@@ -1,0 +1,68 @@
+//! Checks every kernel on a back end: against its plain reference, and for equal bits wherever exactness demands them.
+//!
+//! The checks use only the public ops, so the same ones run on every device.
+
+mod attention;
+mod fixture;
+mod matmul;
+mod pool;
+mod rows;
+
+use fixture::{Evidence, Finding};
+
+use crate::Backend;
+
+/// The result of one check.
+#[derive(Debug, Clone)]
+pub struct Outcome {
+    /// The kernel, and the property if it is not agreement with the reference.
+    pub kernel: &'static str,
+    /// The sizes and formats that it ran with.
+    pub shape: String,
+    /// Whether the property held.
+    pub passed: bool,
+    /// The largest error, or the first value that was wrong.
+    pub detail: String,
+    /// A hash of what a passing check computed. It is the same for every thread count and instruction set.
+    pub digest: u64,
+}
+
+/// Runs all checks, the most basic first, and goes on after a failure.
+pub fn run(backend: &Backend) -> Vec<Outcome> {
+    let mut report = Report(Vec::new());
+    matmul::check(backend, &mut report);
+    rows::check(backend, &mut report);
+    attention::check(backend, &mut report);
+    pool::check(backend, &mut report);
+    report.0
+}
+
+struct Report(Vec<Outcome>);
+
+impl Report {
+    fn add(&mut self, kernel: &'static str, shape: impl ToString, finding: Finding) {
+        let (passed, detail, digest) = match finding {
+            Ok(Evidence { detail, digest }) => (true, detail, digest),
+            Err(failure) => (false, failure.to_string(), 0),
+        };
+        self.0.push(Outcome { kernel, shape: shape.to_string(), passed, detail, digest });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::Isa;
+
+    #[test]
+    fn every_check_passes_with_the_same_bits_at_any_thread_count_and_on_any_instruction_set() {
+        let [first, others @ ..] = [(Isa::best(), 1), (Isa::best(), 2), (Isa::best(), 5), (Isa::PORTABLE, 2)]
+            .map(|(isa, threads)| run(&Backend::on_cpu(isa, threads).unwrap()));
+        for outcomes in others {
+            for (expected, outcome) in first.iter().zip(outcomes) {
+                assert!(expected.passed && outcome.passed, "{expected:?}\n{outcome:?}");
+                assert_eq!(expected.digest, outcome.digest, "{outcome:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Checks of the ops that reduce a row.
+
+use candle_core::{DType, Tensor};
+
+use super::Report;
+use super::fixture::{self, Finding, blank, close, download, identical, random, tolerance, upload};
+use crate::ops::argmax::reference::argmax;
+use crate::ops::norm::reference::rms_norm;
+use crate::{Backend, Chunk, Result, ops};
+
+const ROWS: usize = 37;
+const EPS: f32 = 1e-2;
+
+pub fn check(backend: &Backend, report: &mut Report) {
+    for width in [7, 576, 1000] {
+        let norm = Norm { backend, x: random(1, ROWS * width, 2.0), weight: random(2, width, 2.0) };
+        report.add("rms_norm", format!("{ROWS} x {width}"), norm.matches_reference());
+        report.add("rms_norm: selected rows", format!("{ROWS} x {width}"), norm.selects());
+    }
+    for vocabulary in [5, 1000, 49_153] {
+        report.add("argmax", format!("3 x {vocabulary}, with ties"), finds_first_maximum(backend, vocabulary));
+    }
+}
+
+struct Norm<'a> {
+    backend: &'a Backend,
+    x: Vec<f32>,
+    weight: Vec<f32>,
+}
+
+impl Norm<'_> {
+    fn run(&self, selection: Option<&[usize]>) -> Result<Vec<f32>> {
+        let (backend, width) = (self.backend, self.weight.len());
+        let mut batch = fixture::batch(backend, &[Chunk { tokens: &[0; ROWS], start: 0, blocks: &[0] }], 64)?;
+        let x = upload(backend, &self.x, width, DType::F32)?;
+        let weight = Tensor::new(self.weight.as_slice(), backend.device())?;
+        let out = blank(backend, selection.map_or(ROWS, <[_]>::len), width, backend.activation_dtype())?;
+        if let Some(rows) = selection {
+            batch.select(rows)?;
+            ops::rms_norm_selected(&batch, &out, &x, &weight, EPS)?;
+        } else {
+            ops::rms_norm(&batch, &out, &x, &weight, EPS)?;
+        }
+        download(&out)
+    }
+
+    fn matches_reference(&self) -> Finding {
+        let expected: Vec<_> = self.x.chunks(self.weight.len()).flat_map(|x| rms_norm(x, &self.weight, EPS)).collect();
+        close(&self.run(None)?, &expected, tolerance(self.backend.activation_dtype()))
+    }
+
+    fn selects(&self) -> Finding {
+        let (all, width, rows) = (self.run(None)?, self.weight.len(), [3, 4, 20, ROWS - 1]);
+        identical(&self.run(Some(&rows))?, &rows.map(|row| &all[row * width..][..width]).concat())
+    }
+}
+
+fn finds_first_maximum(backend: &Backend, vocabulary: usize) -> Finding {
+    let mut values = random(3, 3 * vocabulary, 9.0);
+    for tied in [2 * vocabulary - 1, vocabulary + vocabulary / 2, 3 * vocabulary - 1] {
+        values[tied] = 10.0;
+    }
+    let logits = upload(backend, &values, vocabulary, DType::F32)?;
+    let ids = upload(backend, &[0.0; 3], 1, DType::U32)?;
+    ops::argmax(backend, &ids, &logits, 3)?;
+    ops::read_logits(&logits, 1, |row| identical(row, &values[vocabulary..][..vocabulary]))??;
+    let actual: Vec<f32> = ops::read_ids(&ids, 3)?.into_iter().map(|id| id as f32).collect();
+    identical(&actual, &values.chunks(vocabulary).map(|row| argmax(row) as f32).collect::<Vec<_>>())
+}

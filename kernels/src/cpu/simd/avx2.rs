@@ -1,0 +1,139 @@
+//! AVX2 with FMA and F16C: a vector is two registers.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::{LANES, Simd};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        let present =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+}
+
+type Vector = [__m256; 2];
+
+/// Evaluates an expression for each of the two registers.
+macro_rules! both {
+    (|$i:ident| $register:expr) => {
+        // SAFETY: an `Avx2` exists only where the processor has these instructions, and none of them touches memory.
+        unsafe {
+            [
+                {
+                    let $i = 0;
+                    $register
+                },
+                {
+                    let $i = 1;
+                    $register
+                },
+            ]
+        }
+    };
+}
+
+impl Simd for Avx2 {
+    type Vector = Vector;
+
+    #[inline(always)]
+    fn enter<T>(self, body: impl FnOnce() -> T) -> T {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn with_features<T>(body: impl FnOnce() -> T) -> T {
+            body()
+        }
+        // SAFETY: `detect` found the features.
+        unsafe { with_features(body) }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Vector {
+        both!(|_i| _mm256_set1_ps(value))
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32; LANES]) -> Vector {
+        cast(*values)
+    }
+
+    #[inline(always)]
+    fn store(self, vector: Vector) -> [f32; LANES] {
+        cast(vector)
+    }
+
+    #[inline(always)]
+    fn load_f16(self, bits: &[u16; LANES]) -> Vector {
+        let halves: [__m128i; 2] = cast(*bits);
+        both!(|i| _mm256_cvtph_ps(halves[i]))
+    }
+
+    #[inline(always)]
+    fn store_f16(self, vector: Vector) -> [u16; LANES] {
+        cast(both!(|i| _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector[i])))
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, words: &[u32; LANES / 2]) -> Vector {
+        let words: __m256i = cast(*words);
+        cast(both!(|i| match i {
+            0 => _mm256_slli_epi32::<16>(words),
+            _ => _mm256_and_si256(words, _mm256_set1_epi32(!0xffff)),
+        }))
+    }
+
+    #[inline(always)]
+    fn add(self, a: Vector, b: Vector) -> Vector {
+        both!(|i| _mm256_add_ps(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn sub(self, a: Vector, b: Vector) -> Vector {
+        both!(|i| _mm256_sub_ps(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn mul(self, a: Vector, b: Vector) -> Vector {
+        both!(|i| _mm256_mul_ps(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn div(self, a: Vector, b: Vector) -> Vector {
+        both!(|i| _mm256_div_ps(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn fma(self, a: Vector, b: Vector, c: Vector) -> Vector {
+        both!(|i| _mm256_fmadd_ps(a[i], b[i], c[i]))
+    }
+
+    #[inline(always)]
+    fn max(self, a: Vector, b: Vector) -> Vector {
+        both!(|i| _mm256_max_ps(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn min(self, a: Vector, b: Vector) -> Vector {
+        both!(|i| _mm256_min_ps(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn zero_if_less(self, a: Vector, b: Vector, value: Vector) -> Vector {
+        both!(|i| _mm256_andnot_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(a[i], b[i]), value[i]))
+    }
+
+    #[inline(always)]
+    fn shift_to_exponent(self, a: Vector) -> Vector {
+        cast(both!(|i| _mm256_slli_epi32::<23>(cast(a[i]))))
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+}

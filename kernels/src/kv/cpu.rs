@@ -1,0 +1,140 @@
+//! Both tiers as anonymous mappings, with a thread that copies between them while the engine computes.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::time::{Duration, Instant};
+
+use super::{Direction, KvLayout, Run};
+use crate::cpu::{Group, LANES, Mapping};
+use crate::{Error, Result};
+
+/// The positions in a page. A block is `[layer][head][page]`, so the arithmetic never sees the block size.
+pub const PAGE: usize = LANES;
+
+pub struct Pool {
+    tiers: Arc<Tiers>,
+    copier: Sender<Order>,
+}
+
+struct Tiers {
+    device: Mapping,
+    host: Mapping,
+}
+
+struct Order {
+    direction: Direction,
+    runs: Vec<Run>,
+    done: Sender<Duration>,
+}
+
+impl Pool {
+    pub(super) fn new(block_bytes: usize, device_blocks: usize, host_blocks: usize) -> Result<Self> {
+        let tiers = Arc::new(Tiers {
+            device: Mapping::new("the KV cache's device tier", device_blocks, block_bytes)?,
+            host: Mapping::new("the KV cache's host tier", host_blocks, block_bytes)?,
+        });
+        let (copier, orders) = channel();
+        let shared = tiers.clone();
+        let serve = move || orders.into_iter().for_each(|order| shared.carry_out(order));
+        std::thread::Builder::new().name("rekindle-copy".into()).spawn(serve).map_err(Error::Thread)?;
+        Ok(Self { tiers, copier })
+    }
+
+    pub(super) fn copy(&self, direction: Direction, runs: Vec<Run>) -> Result<Ticket> {
+        let (done, receiver) = channel();
+        self.copier.send(Order { direction, runs, done }).map_err(|_| Error::CopierStopped)?;
+        Ok(Ticket { receiver, took: None })
+    }
+
+    pub(super) fn read(&self, offset: usize, len: usize) -> Vec<u8> {
+        // SAFETY: by the pool's contract, no copy is writing this block.
+        unsafe { self.tiers.device.part(offset, len) }.to_vec()
+    }
+
+    pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the borrow keeps the ops out, and the pool's contract the copies.
+        unsafe { self.tiers.device.part_mut(offset, bytes.len()) }.copy_from_slice(bytes);
+    }
+
+    pub(super) fn pages(&self, layout: KvLayout, layer: usize) -> Pages<'_> {
+        Pages { memory: &self.tiers.device, layout, layer }
+    }
+}
+
+impl Tiers {
+    fn carry_out(&self, order: Order) {
+        let start = Instant::now();
+        for Run { device, host, len } in order.runs {
+            // SAFETY: by the pool's contract, nothing writes the source or touches the target until we report.
+            let (source, target) = unsafe {
+                match order.direction {
+                    Direction::Store => (self.device.part::<u8>(device, len), self.host.part_mut(host, len)),
+                    Direction::Restore => (self.host.part(host, len), self.device.part_mut(device, len)),
+                }
+            };
+            target.copy_from_slice(source);
+        }
+        // The caller may have stopped caring.
+        let _ = order.done.send(start.elapsed());
+    }
+}
+
+pub struct Ticket {
+    receiver: Receiver<Duration>,
+    took: Option<Duration>,
+}
+
+impl Ticket {
+    pub(super) fn poll(&mut self) -> Result<Option<Duration>> {
+        match self.receiver.try_recv() {
+            Ok(took) => self.took = Some(took),
+            Err(TryRecvError::Disconnected) if self.took.is_none() => return Err(Error::CopierStopped),
+            Err(_) => {}
+        }
+        Ok(self.took)
+    }
+
+    pub(super) fn wait(&mut self) -> Result<Duration> {
+        self.took = self.took.or_else(|| self.receiver.recv().ok());
+        self.took.ok_or(Error::CopierStopped)
+    }
+}
+
+/// One layer of the device tier, as pages.
+///
+/// A page holds one head's keys and then its values, `head_dim` groups of each. Keys are `[dimension][16 positions]`
+/// and values `[head_dim / 16][position][16 dimensions]`, so that attention reads both as a matmul reads panels.
+pub struct Pages<'a> {
+    memory: &'a Mapping,
+    pub layout: KvLayout,
+    layer: usize,
+}
+
+impl Pages<'_> {
+    /// The page that holds `position` of the sequence with these blocks.
+    ///
+    /// # Safety
+    /// Nothing may write to the page while it is in use.
+    #[inline(always)]
+    pub unsafe fn page<G: Group>(&self, blocks: &[u32], head: usize, position: usize) -> &[G] {
+        // SAFETY: passed on to the caller.
+        unsafe { self.memory.part(self.offset(blocks, head, position), 2 * self.layout.head_dim) }
+    }
+
+    /// # Safety
+    /// Nothing else may read or write the page while it is in use.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn page_mut<G: Group>(&self, blocks: &[u32], head: usize, position: usize) -> &mut [G] {
+        // SAFETY: passed on to the caller.
+        unsafe { self.memory.part_mut(self.offset(blocks, head, position), 2 * self.layout.head_dim) }
+    }
+
+    #[inline(always)]
+    fn offset(&self, blocks: &[u32], head: usize, position: usize) -> usize {
+        let KvLayout { layers, kv_heads, head_dim, block_size, .. } = self.layout;
+        let block = blocks[position / block_size] as usize;
+        let first_page = ((block * layers + self.layer) * kv_heads + head) * (block_size / PAGE);
+        (first_page + position % block_size / PAGE) * 2 * head_dim
+    }
+}

@@ -1,0 +1,162 @@
+//! The memory behind both tiers of the KV cache, and the copies between them.
+
+mod cpu;
+mod layout;
+
+use std::time::Duration;
+
+pub(crate) use cpu::{PAGE, Pages};
+pub use layout::{KvDtype, KvLayout};
+
+use crate::error::require;
+use crate::{Backend, Result};
+
+/// Which way a copy goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// From the device tier to the host tier.
+    Store,
+    /// From the host tier to the device tier.
+    Restore,
+}
+
+/// The two ends of one block's copy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BlockPair {
+    /// A block of the device tier.
+    pub device: u32,
+    /// A block of the host tier.
+    pub host: u32,
+}
+
+/// Blocks that are neighbours in both tiers, and so move as one range. All fields are in bytes.
+#[derive(Debug, PartialEq, Eq)]
+struct Run {
+    device: usize,
+    host: usize,
+    len: usize,
+}
+
+/// Both tiers' blocks.
+///
+/// The pool moves bytes and keeps no account of them. Until a copy is seen to be complete, the caller must neither
+/// write its source nor touch its target.
+pub struct KvPool {
+    layout: KvLayout,
+    device_blocks: usize,
+    host_blocks: usize,
+    storage: Storage,
+}
+
+enum Storage {
+    Cpu(cpu::Pool),
+}
+
+impl KvPool {
+    /// Reserves both tiers. On the CPU, they take up memory only as their blocks are written.
+    pub fn new(_backend: &Backend, layout: KvLayout, device_blocks: usize, host_blocks: usize) -> Result<Self> {
+        layout.validate()?;
+        let storage = Storage::Cpu(cpu::Pool::new(layout.block_bytes(), device_blocks, host_blocks)?);
+        Ok(Self { layout, device_blocks, host_blocks, storage })
+    }
+
+    /// What a block holds.
+    pub fn layout(&self) -> KvLayout {
+        self.layout
+    }
+
+    /// Queues a copy behind the compute that is queued so far, and returns at once. Copies in one direction finish in
+    /// order.
+    pub fn copy(&mut self, direction: Direction, pairs: &[BlockPair]) -> Result<PendingCopy> {
+        for pair in pairs {
+            self.validate(pair.device)?;
+            require!((pair.host as usize) < self.host_blocks, "the host tier has no block {}", pair.host);
+        }
+        let runs = coalesce(pairs, self.layout.block_bytes());
+        match &self.storage {
+            Storage::Cpu(pool) => Ok(PendingCopy(Pending::Cpu(pool.copy(direction, runs)?))),
+        }
+    }
+
+    /// The bytes of a device block. Their order is the back end's own.
+    pub fn read_block(&self, block: u32) -> Result<Vec<u8>> {
+        let (offset, len) = (self.validate(block)?, self.layout.block_bytes());
+        match &self.storage {
+            Storage::Cpu(pool) => Ok(pool.read(offset, len)),
+        }
+    }
+
+    /// Overwrites a device block.
+    pub fn write_block(&mut self, block: u32, bytes: &[u8]) -> Result<()> {
+        let offset = self.validate(block)?;
+        require!(bytes.len() == self.layout.block_bytes(), "{} bytes are not one block", bytes.len());
+        match &mut self.storage {
+            Storage::Cpu(pool) => pool.write(offset, bytes),
+        }
+        Ok(())
+    }
+
+    /// The offset of a device block, if the tier has it.
+    fn validate(&self, block: u32) -> Result<usize> {
+        require!((block as usize) < self.device_blocks, "the device tier has no block {block}");
+        Ok(block as usize * self.layout.block_bytes())
+    }
+
+    pub(crate) fn device_blocks(&self) -> usize {
+        self.device_blocks
+    }
+
+    /// One layer of the device tier.
+    pub(crate) fn on_cpu(&self, layer: usize) -> candle_core::Result<Pages<'_>> {
+        match &self.storage {
+            Storage::Cpu(pool) => Ok(pool.pages(self.layout, layer)),
+        }
+    }
+}
+
+fn coalesce(pairs: &[BlockPair], block_bytes: usize) -> Vec<Run> {
+    let mut pairs = pairs.to_vec();
+    pairs.sort_by_key(|pair| pair.device);
+    let adjacent = |a: &BlockPair, b: &BlockPair| b.device - a.device == 1 && b.host.checked_sub(a.host) == Some(1);
+    let run = |pairs: &[BlockPair]| Run {
+        device: pairs[0].device as usize * block_bytes,
+        host: pairs[0].host as usize * block_bytes,
+        len: pairs.len() * block_bytes,
+    };
+    pairs.chunk_by(adjacent).map(run).collect()
+}
+
+/// A copy that may not have finished. Dropping this does not cancel it.
+pub struct PendingCopy(Pending);
+
+enum Pending {
+    Cpu(cpu::Ticket),
+}
+
+impl PendingCopy {
+    /// How long the copy took, once it is complete and later compute may use its blocks.
+    pub fn poll(&mut self) -> Result<Option<Duration>> {
+        match &mut self.0 {
+            Pending::Cpu(ticket) => ticket.poll(),
+        }
+    }
+
+    /// Blocks until the copy is complete, and returns how long it took.
+    pub fn wait(&mut self) -> Result<Duration> {
+        match &mut self.0 {
+            Pending::Cpu(ticket) => ticket.wait(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_coalesce_only_if_they_are_neighbours_in_both_tiers() {
+        let pairs = [(3, 8), (1, 6), (2, 7), (4, 0), (6, 1)].map(|(device, host)| BlockPair { device, host });
+        let runs = [(10, 60, 30), (40, 0, 10), (60, 10, 10)].map(|(device, host, len)| Run { device, host, len });
+        assert_eq!(coalesce(&pairs, 10), runs);
+    }
+}

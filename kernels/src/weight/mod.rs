@@ -1,0 +1,75 @@
+//! Weights, rearranged once at load into the order that the matmul reads them in.
+
+mod cpu;
+mod source;
+
+pub(crate) use cpu::{PanelFormat, Panels};
+pub use source::{Matrix, Values};
+
+use crate::error::require;
+use crate::{Backend, Result};
+
+/// One or more linear layers that share their input, packed for one back end.
+pub struct PackedWeight {
+    inputs: usize,
+    outputs: usize,
+    gated: bool,
+    storage: Storage,
+}
+
+enum Storage {
+    Cpu(Panels),
+}
+
+impl PackedWeight {
+    /// Packs layers whose outputs lie side by side, such as q, k and v. They stay in f16 if all of them are, and are
+    /// stored in bf16 otherwise.
+    pub fn new(backend: &Backend, parts: &[Matrix]) -> Result<Self> {
+        Self::pack(backend, parts, false)
+    }
+
+    /// Packs two layers so that a matmul gives `silu(gate(x)) * up(x)`, and neither factor is ever written to memory.
+    pub fn gated(backend: &Backend, gate: Matrix, up: Matrix) -> Result<Self> {
+        require!(gate.rows == up.rows, "a gate of {} outputs cannot gate {}", gate.rows, up.rows);
+        Self::pack(backend, &[gate, up], true)
+    }
+
+    fn pack(backend: &Backend, parts: &[Matrix], gated: bool) -> Result<Self> {
+        require!(!parts.is_empty(), "a weight has no parts");
+        let inputs = parts[0].columns;
+        for part in parts {
+            part.validate()?;
+            require!(part.columns == inputs, "a weight's parts have {inputs} and {} inputs", part.columns);
+        }
+        let outputs = if gated { parts[0].rows } else { parts.iter().map(|part| part.rows).sum() };
+        let storage = Storage::Cpu(Panels::pack(backend.cpu(), parts, gated)?);
+        Ok(Self { inputs, outputs, gated, storage })
+    }
+
+    /// The width of a matmul's input.
+    pub fn inputs(&self) -> usize {
+        self.inputs
+    }
+
+    /// The width of a matmul's output.
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    /// The memory that it takes, which is also what a matmul reads.
+    pub fn bytes(&self) -> usize {
+        match &self.storage {
+            Storage::Cpu(panels) => panels.bytes(),
+        }
+    }
+
+    pub(crate) fn is_gated(&self) -> bool {
+        self.gated
+    }
+
+    pub(crate) fn on_cpu(&self) -> candle_core::Result<&Panels> {
+        match &self.storage {
+            Storage::Cpu(panels) => Ok(panels),
+        }
+    }
+}
