@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rekindle_kernels::{KvDtype, KvLayout};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -91,6 +92,10 @@ impl ModelConfig {
         settings.refuse_sliding_window(&config)?;
         config.check_sizes()?;
         Ok(config)
+    }
+
+    pub fn kv_layout(&self, block_size: usize, dtype: KvDtype) -> KvLayout {
+        KvLayout { layers: self.layers, kv_heads: self.kv_heads, head_dim: self.head_dim, block_size, dtype }
     }
 
     /// The number of weights, with tied embeddings counted once.

@@ -27,6 +27,8 @@ pub enum ModelError {
     Render(String),
     #[error(transparent)]
     Tensor(#[from] candle_core::Error),
+    #[error(transparent)]
+    Kernel(#[from] rekindle_kernels::Error),
 }
 
 impl ModelError {

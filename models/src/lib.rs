@@ -1,14 +1,17 @@
 //! Models: from a name to a tokenizer, a chat template and a decoder.
 //!
 //! [`Model::open`] finds a model's files and checks them against each other, without reading a weight.
+//! [`Decoder::load`] packs the weights for a back end, and [`Decoder::run`] computes one step. One decoder serves every
+//! architecture: biases, query and key norms, and RoPE scaling are configuration.
 //!
 //! Invariants:
-//! - What the decoder would compute wrongly is refused by name. No setting that bears on the logits is ignored.
+//! - What the decoder would compute wrongly is refused by name.
+//! - The decoder does no arithmetic of its own and keeps nothing between steps, so it is as exact as the kernels.
+//! - The weights are resident once, in 16 bits, and a step allocates no tensor.
 
-// Until the decoder lands, nothing reads the weights.
-#![expect(dead_code)]
-
+pub mod check;
 mod config;
+mod decoder;
 mod detokenizer;
 mod dummy;
 mod error;
@@ -22,6 +25,7 @@ mod tokenizer;
 mod weights;
 
 pub use config::{Architecture, ModelConfig};
+pub use decoder::{Decoder, DecoderLimits, Prediction, Readout};
 pub use detokenizer::Detokenizer;
 pub use error::ModelError;
 pub use generation::GenerationDefaults;

@@ -1,6 +1,7 @@
 //! Tests of the crate from outside, on checkpoints that they write and on one trained model.
 
 mod checkpoint;
+mod decoder;
 mod opening;
 mod templates;
 mod text;
