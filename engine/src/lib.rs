@@ -1,1 +1,34 @@
-//! Rekindle's scheduler, sampler and engine thread.
+//! The engine: it schedules requests over the KV cache, runs the model, and turns logits into streams of tokens.
+//!
+//! One thread owns the [`Scheduler`](scheduler::Scheduler) and the device. A step is schedule, execute, commit, and
+//! what executes is a trait, so simulations run the very scheduler and cache that the server does.
+//!
+//! Invariants:
+//! - A request's tokens, text, logprobs and digests depend on the request alone, given its seed.
+//! - A request that [`Engine::submit`] accepts ends, and holds no block afterwards, even if its caller leaves.
+//! - The engine's thread never waits for a caller.
+
+mod answer;
+mod config;
+mod engine;
+mod error;
+pub mod executor;
+mod logprobs;
+mod metrics;
+mod model_executor;
+mod output;
+mod request;
+mod sampler;
+pub mod scheduler;
+mod sizing;
+mod stop_strings;
+mod transfers;
+mod validate;
+mod worker;
+
+pub use config::{EngineConfig, Fault, TierSize};
+pub use engine::{Engine, Generation};
+pub use error::{EngineError, RequestError, StartError};
+pub use output::{CachedTokens, Event, Finish, LogitsDigest, Logprob, PromptReport, Token, TokenLogprobs};
+pub use request::{ReportOptions, Request, Sampling, StopRules};
+pub use sizing::{EngineInfo, available_memory};

@@ -19,7 +19,8 @@ pub enum KvDtype {
 impl KvDtype {
     pub(crate) const ALL: [Self; 3] = [Self::F32, Self::F16, Self::BF16];
 
-    fn bytes(self) -> usize {
+    /// The size of one number.
+    pub fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
             Self::F16 | Self::BF16 => 2,

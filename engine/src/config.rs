@@ -1,0 +1,103 @@
+//! The engine's settings.
+
+use std::str::FromStr;
+
+use rekindle_kernels::{BackendOptions, KvDtype};
+use rekindle_kvcache::Policies;
+use rekindle_models::ModelOptions;
+
+/// Everything that an engine is started with. Start from [`EngineConfig::new`] and set the fields that differ.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct EngineConfig {
+    /// The model. Its seed also seeds the requests that bring none.
+    pub model: ModelOptions,
+    /// The device.
+    pub backend: BackendOptions,
+    /// The most tokens of a prompt and its answer together. By default, as many as the model and the pool allow.
+    pub max_model_len: Option<usize>,
+    /// Tokens in a block: one of [`EngineConfig::BLOCK_SIZES`].
+    pub block_size: usize,
+    /// The format in which KV is stored. By default, the back end's own.
+    pub kv_dtype: Option<KvDtype>,
+    /// Whether requests reuse each other's blocks. Without it there is no host tier.
+    pub prefix_caching: bool,
+    /// By default, what `gpu_memory_utilization` leaves on a GPU, and a fifth of available memory on the CPU.
+    pub device_tier: TierSize,
+    /// By default, a quarter of available memory. A size of 0 turns it off.
+    pub host_tier: TierSize,
+    /// The share of a GPU's memory for weights, buffers and the device tier together.
+    pub gpu_memory_utilization: f64,
+    /// The policies that the names below choose from.
+    pub policies: Policies,
+    /// The device tier's eviction policy.
+    pub eviction_policy: String,
+    /// The host tier's eviction policy.
+    pub host_eviction_policy: String,
+    /// The most requests that run at once.
+    pub max_num_seqs: usize,
+    /// The most tokens in a step. The default depends on the device.
+    pub max_num_batched_tokens: Option<usize>,
+    /// The most requests that may be open at once, running or queued.
+    pub max_open_requests: usize,
+    /// A fault to cause on purpose, to see that a probe catches it.
+    pub fault: Option<Fault>,
+}
+
+impl EngineConfig {
+    /// The block sizes that the kernels take.
+    pub const BLOCK_SIZES: [usize; 4] = [16, 32, 64, 128];
+
+    /// The defaults for a hub id, a folder or `dummy:SHAPE`.
+    pub fn new(model: impl Into<String>) -> Self {
+        Self {
+            model: ModelOptions::new(model),
+            backend: BackendOptions::default(),
+            max_model_len: None,
+            block_size: 32,
+            kv_dtype: None,
+            prefix_caching: true,
+            device_tier: TierSize::Auto,
+            host_tier: TierSize::Auto,
+            gpu_memory_utilization: 0.9,
+            policies: Policies::default(),
+            eviction_policy: "lru".into(),
+            host_eviction_policy: "lru".into(),
+            max_num_seqs: 256,
+            max_num_batched_tokens: None,
+            max_open_requests: 16_384,
+            fault: None,
+        }
+    }
+}
+
+/// The size of one tier of the KV cache.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TierSize {
+    /// Chosen from the memory that there is.
+    Auto,
+    /// This many usable blocks.
+    Blocks(usize),
+    /// As many whole blocks as fit in this many bytes.
+    Bytes(u64),
+}
+
+/// A fault that the engine can cause on purpose.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Flips a high-order bit in each restored block.
+    CorruptRestore,
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "corrupt-restore" => Ok(Self::CorruptRestore),
+            _ => Err("the only fault is corrupt-restore".into()),
+        }
+    }
+}

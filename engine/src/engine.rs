@@ -1,0 +1,213 @@
+//! The handle through which callers on any thread use an engine.
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use rekindle_models::Model;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::{oneshot, watch};
+
+use crate::answer::Answer;
+use crate::executor::SequenceId;
+use crate::metrics::Metrics;
+use crate::scheduler::Sequence;
+use crate::worker::{Command, Submission, Worker};
+use crate::{EngineConfig, EngineError, EngineInfo, Event, Request, RequestError, StartError, sizing, validate};
+
+/// A running engine. Clones share it, and it stops when the last clone and the last [`Generation`] are dropped.
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    model: Model,
+    info: EngineInfo,
+    commands: mpsc::Sender<Command>,
+    metrics: Arc<Mutex<Metrics>>,
+    failure: watch::Receiver<Option<EngineError>>,
+    thread: Option<JoinHandle<()>>,
+    seed: u64,
+    next_id: AtomicU64,
+    open_requests: AtomicUsize,
+    max_open_requests: usize,
+}
+
+impl Engine {
+    /// Fetches and loads the model, and starts the engine's thread. It blocks until the engine is ready.
+    pub fn start(config: &EngineConfig) -> Result<Self, StartError> {
+        sizing::check_settings(config)?;
+        Self::start_with(Model::open(&config.model)?, config)
+    }
+
+    /// Like [`start`](Self::start), for a model that is open already.
+    pub fn start_with(model: Model, config: &EngineConfig) -> Result<Self, StartError> {
+        sizing::check_settings(config)?;
+        let (commands, inbox) = mpsc::channel();
+        let (report_start, started) = mpsc::channel();
+        let (report_failure, failure) = watch::channel(None);
+        let metrics = Arc::new(Mutex::new(Metrics::default()));
+
+        let body = {
+            let (model, config, metrics) = (model.clone(), config.clone(), metrics.clone());
+            move || match Worker::load(&model, &config, metrics) {
+                Err(error) => _ = report_start.send(Err(error)),
+                Ok((mut worker, info)) => {
+                    _ = report_start.send(Ok(info));
+                    // The worker outlives this, so that the cause is known by the time its requests are cut off.
+                    let ended = panic::catch_unwind(AssertUnwindSafe(|| worker.run(&inbox)));
+                    if let Err(error) = ended.unwrap_or_else(|payload| Err(EngineError::new(panic_text(&*payload)))) {
+                        tracing::error!("{error}");
+                        report_failure.send_replace(Some(error));
+                    }
+                }
+            }
+        };
+        let spawned = thread::Builder::new().name("engine".into()).spawn(body);
+        let thread = spawned.map_err(|error| StartError::Thread(error.to_string()))?;
+        let info = started.recv().map_err(|_| StartError::Thread("it panicked while loading the model".into()))??;
+
+        Ok(Self(Arc::new(Shared {
+            model,
+            info,
+            commands,
+            metrics,
+            failure,
+            thread: Some(thread),
+            seed: config.model.seed,
+            next_id: AtomicU64::new(0),
+            open_requests: AtomicUsize::new(0),
+            max_open_requests: config.max_open_requests,
+        })))
+    }
+
+    /// The model, with its tokenizer, chat template and generation defaults.
+    pub fn model(&self) -> &Model {
+        &self.0.model
+    }
+
+    /// The sizes that the engine runs with.
+    pub fn info(&self) -> &EngineInfo {
+        &self.0.info
+    }
+
+    /// Checks a request as [`submit`](Self::submit) would.
+    pub fn validate(&self, request: &Request) -> Result<(), RequestError> {
+        validate::validate(request, self.model(), self.info().max_model_len)
+    }
+
+    /// Queues a request, without blocking.
+    pub fn submit(&self, request: Request) -> Result<Generation, RequestError> {
+        self.validate(&request)?;
+        let (shared, arrived) = (&self.0, Instant::now());
+        let limit = shared.max_open_requests;
+        let counted = shared
+            .open_requests
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |open| (open < limit).then_some(open + 1));
+        counted.map_err(|_| RequestError::QueueFull { limit })?;
+        let id = SequenceId(shared.next_id.fetch_add(1, Ordering::Relaxed));
+        let (events, receiver) = unbounded_channel();
+        let generation = Generation { engine: self.clone(), id, events: receiver, ended: false };
+
+        // The top bit keeps these seeds apart from the small ones that callers choose.
+        let fallback_seed = shared.seed.rotate_left(32) ^ id.0 ^ (1 << 63);
+        let answer = Answer::new(&request, &shared.model, shared.info.max_model_len, fallback_seed);
+        let mut sequence = Sequence::new(id, request.prompt, request.cache_salt.as_deref(), answer.max_len());
+        if request.report.prompt_logprobs.is_some() {
+            sequence = sequence.scoring_prompt();
+        }
+        self.send(Command::Submit(Box::new(Submission { id, sequence, answer, events, arrived })))?;
+        Ok(generation)
+    }
+
+    /// Moves the device tier's idle blocks to the host tier or, with `both_tiers`, forgets the idle blocks of both.
+    /// Gives false if running requests kept cached blocks on the device.
+    pub async fn reset_prefix_cache(&self, both_tiers: bool) -> Result<bool, EngineError> {
+        let (reply, emptied) = oneshot::channel();
+        self.send(Command::ResetCache { both_tiers, reply })?;
+        emptied.await.map_err(|_| self.failure())
+    }
+
+    /// The metrics in the OpenMetrics text format, which Prometheus reads.
+    pub fn metrics(&self, model_name: &str) -> String {
+        let metrics = self.0.metrics.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        metrics.encode(model_name, self.info())
+    }
+
+    /// False once the engine has failed.
+    pub fn is_running(&self) -> bool {
+        self.0.failure.borrow().is_none()
+    }
+
+    /// Resolves if the engine fails.
+    pub async fn stopped(&self) -> EngineError {
+        _ = self.0.failure.clone().wait_for(Option::is_some).await;
+        self.failure()
+    }
+
+    fn send(&self, command: Command) -> Result<(), EngineError> {
+        self.0.commands.send(command).map_err(|_| self.failure())
+    }
+
+    fn failure(&self) -> EngineError {
+        self.0.failure.borrow().clone().unwrap_or_else(|| EngineError::new("its thread has ended"))
+    }
+}
+
+impl Drop for Shared {
+    /// Waits for the thread, so that the device's memory is free for the next engine.
+    fn drop(&mut self) {
+        _ = self.commands.send(Command::Shutdown);
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("its thread panicked")
+}
+
+/// The answer to one request, as it is made. Dropping it aborts the request.
+pub struct Generation {
+    engine: Engine,
+    id: SequenceId,
+    events: UnboundedReceiver<Event>,
+    ended: bool,
+}
+
+impl Generation {
+    /// The next event, or nothing after the last token or an error. It is safe to cancel.
+    pub async fn next(&mut self) -> Option<Result<Event, EngineError>> {
+        let event = self.events.recv().await;
+        self.take(event)
+    }
+
+    /// Like [`next`](Self::next), for code that is not async.
+    pub fn blocking_next(&mut self) -> Option<Result<Event, EngineError>> {
+        let event = self.events.blocking_recv();
+        self.take(event)
+    }
+
+    fn take(&mut self, event: Option<Event>) -> Option<Result<Event, EngineError>> {
+        if self.ended {
+            return None;
+        }
+        self.ended = match &event {
+            Some(Event::Prompt(_)) => false,
+            Some(Event::Token(token)) => token.finish.is_some(),
+            None => true,
+        };
+        Some(event.ok_or_else(|| self.engine.failure()))
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        self.engine.0.open_requests.fetch_sub(1, Ordering::Relaxed);
+        if !self.ended {
+            _ = self.engine.send(Command::Abort(self.id));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The engine's figures, under vLLM's names where it has one and under `rekindle:` otherwise.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use rekindle_kvcache::TierStats;
+
+use crate::scheduler::SchedulerStats;
+use crate::transfers::CopyTimes;
+use crate::{EngineInfo, Finish};
+
+/// A histogram of durations, with bounds that double from half a millisecond to over an hour.
+#[derive(Clone)]
+struct Latency(Histogram);
+
+impl Default for Latency {
+    fn default() -> Self {
+        Self(Histogram::new(exponential_buckets(0.0005, 2.0, 24)))
+    }
+}
+
+impl Latency {
+    fn observe(&self, time: Duration) {
+        self.0.observe(time.as_secs_f64());
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Metrics {
+    pub scheduler: SchedulerStats,
+    pub copy_times: CopyTimes,
+    pub aborted: u64,
+    prompt_tokens: u64,
+    generation_tokens: u64,
+    ended_by_stop: u64,
+    ended_by_length: u64,
+    queue_time: Latency,
+    time_to_first_token: Latency,
+    inter_token_latency: Latency,
+    request_latency: Latency,
+}
+
+impl Metrics {
+    pub fn first_token(&mut self, prompt_tokens: usize, queued: Duration, since_arrival: Duration) {
+        self.prompt_tokens += prompt_tokens as u64;
+        self.generation_tokens += 1;
+        self.queue_time.observe(queued);
+        self.time_to_first_token.observe(since_arrival);
+    }
+
+    pub fn later_token(&mut self, since_last: Duration) {
+        self.generation_tokens += 1;
+        self.inter_token_latency.observe(since_last);
+    }
+
+    pub fn finished(&mut self, finish: &Finish, since_arrival: Duration) {
+        match finish {
+            Finish::Length => self.ended_by_length += 1,
+            _ => self.ended_by_stop += 1,
+        }
+        self.request_latency.observe(since_arrival);
+    }
+
+    pub fn encode(self, model_name: &str, info: &EngineInfo) -> String {
+        let mut registry = Registry::with_labels([label("model_name", model_name)].into_iter());
+        self.register_cache(&mut registry, info);
+        self.register_requests(&mut registry);
+        let mut text = String::new();
+        encode(&mut text, &registry).expect("writing to a string cannot fail");
+        text
+    }
+
+    fn register_requests(self, registry: &mut Registry) {
+        let SchedulerStats { running, waiting, steps, computed_tokens, preemptions, .. } = self.scheduler;
+        gauge(registry, "vllm:num_requests_running", "Requests that hold KV blocks", running);
+        gauge(registry, "vllm:num_requests_waiting", "Requests in the queue", waiting);
+        counter(registry, "vllm:num_preemptions", "Times that a request gave up its blocks", preemptions);
+        counter(registry, "vllm:prompt_tokens", "Prompt tokens, cached or computed", self.prompt_tokens);
+        counter(registry, "vllm:generation_tokens", "Generated tokens", self.generation_tokens);
+        counter(registry, "rekindle:steps", "Forward passes", steps);
+        counter(registry, "rekindle:computed_tokens", "Tokens that went through the model", computed_tokens);
+        counter(registry, "rekindle:requests_aborted", "Requests whose caller left", self.aborted);
+        let endings = [("stop", self.ended_by_stop), ("length", self.ended_by_length)];
+        counters(registry, "vllm:request_success", "Finished requests", "finished_reason", endings);
+        for (name, help, Latency(histogram)) in [
+            ("vllm:request_queue_time_seconds", "Time from arrival to admission", self.queue_time),
+            ("vllm:time_to_first_token_seconds", "Time from arrival to the first token", self.time_to_first_token),
+            ("vllm:inter_token_latency_seconds", "Time between tokens", self.inter_token_latency),
+            ("vllm:e2e_request_latency_seconds", "Time from arrival to the last token", self.request_latency),
+        ] {
+            registry.register(name, help, histogram);
+        }
+    }
+
+    fn register_cache(&self, registry: &mut Registry, info: &EngineInfo) {
+        let SchedulerStats { cache, queried_tokens, cached_tokens, .. } = self.scheduler;
+        let usage = ConstGauge::new(cache.held as f64 / info.device_blocks as f64);
+        registry.register("vllm:kv_cache_usage_perc", "Share of the device tier that requests hold, 0 to 1", usage);
+        counter(registry, "vllm:prefix_cache_queries", "Prompt tokens looked up", queried_tokens);
+        counter(registry, "vllm:prefix_cache_hits", "Prompt tokens found in either tier", cached_tokens.total() as u64);
+        let settings = vec![
+            ("block_size", info.kv_layout.block_size.to_string()),
+            ("cache_dtype", info.kv_layout.dtype.to_string()),
+            ("enable_prefix_caching", if info.prefix_caching { "True" } else { "False" }.into()),
+            ("num_gpu_blocks", info.device_blocks.to_string()),
+            ("num_cpu_blocks", info.host_blocks.to_string()),
+        ];
+        let config = Family::<_, Gauge>::default();
+        config.get_or_create(&settings).set(1);
+        registry.register("vllm:cache_config_info", "The cache's settings, as labels", config);
+
+        let tiers = |count: fn(&TierStats) -> u64| [("device", count(&cache.device)), ("host", count(&cache.host))];
+        gauges(registry, "rekindle:kv_capacity_blocks", "Blocks that a tier has", tiers(|tier| tier.capacity as u64));
+        gauges(registry, "rekindle:kv_cached_blocks", "Blocks that can be hit", tiers(|tier| tier.cached as u64));
+        let hits = [("device", cached_tokens.device as u64), ("host", cached_tokens.host as u64)];
+        counters(registry, "rekindle:kv_hit_tokens", "Prompt tokens found in a tier", "tier", hits);
+        counters(registry, "rekindle:kv_evicted_blocks", "Blocks evicted", "tier", tiers(|tier| tier.evictions));
+        counter(registry, "rekindle:kv_stored_blocks", "Blocks copied to the host", cache.stored);
+        counter(registry, "rekindle:kv_restored_blocks", "Blocks copied to the device", cache.restored);
+        counter(registry, "rekindle:kv_dropped_blocks", "Evicted blocks that the host had no room for", cache.dropped);
+
+        let block_bytes = info.kv_layout.block_bytes() as u64;
+        let bytes = [("store", cache.stored * block_bytes), ("restore", cache.restored * block_bytes)];
+        counters(registry, "rekindle:kv_copy_bytes", "Bytes copied between the tiers", "direction", bytes);
+        let seconds = Family::<_, Counter<f64>>::default();
+        for (direction, time) in [("store", self.copy_times.store), ("restore", self.copy_times.restore)] {
+            seconds.get_or_create(&[("direction", direction)]).inc_by(time.as_secs_f64());
+        }
+        registry.register("rekindle:kv_copy_seconds", "Time that copies between the tiers took", seconds);
+    }
+}
+
+fn label(name: &'static str, value: &str) -> (Cow<'static, str>, Cow<'static, str>) {
+    (name.into(), value.to_owned().into())
+}
+
+fn gauge(registry: &mut Registry, name: &str, help: &str, value: usize) {
+    registry.register(name, help, ConstGauge::new(value as i64));
+}
+
+/// The encoder appends `_total` to a counter's name.
+fn counter(registry: &mut Registry, name: &str, help: &str, value: u64) {
+    registry.register(name, help, ConstCounter::new(value));
+}
+
+/// A gauge for each tier.
+fn gauges(registry: &mut Registry, name: &str, help: &str, values: [(&'static str, u64); 2]) {
+    let family = Family::<_, Gauge>::default();
+    for (tier, value) in values {
+        family.get_or_create(&[("tier", tier)]).set(value as i64);
+    }
+    registry.register(name, help, family);
+}
+
+/// A counter for each value of the label `by`.
+fn counters(registry: &mut Registry, name: &str, help: &str, by: &'static str, values: [(&'static str, u64); 2]) {
+    let family = Family::<_, Counter>::default();
+    for (label, value) in values {
+        family.get_or_create(&[(by, label)]).inc_by(value);
+    }
+    registry.register(name, help, family);
+}

@@ -1,0 +1,189 @@
+//! Chooses a token from a row of logits.
+//!
+//! The choice is a function of the row, the request and the tokens before it. The random number behind it is a hash of
+//! the seed, the choice and the position, so there is no generator state for batching or preemption to disturb.
+
+use rekindle_kernels::{argmax, exp_shifted};
+use rustc_hash::FxHashMap;
+
+use crate::Sampling;
+use crate::logprobs::{Scored, best_first, top_tokens};
+
+/// Below this temperature, the choice is greedy.
+const MIN_TEMPERATURE: f32 = 1e-5;
+
+/// Vocabulary-sized buffers that all samplers share.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    row: Vec<f32>,
+    kept: Vec<Scored>,
+}
+
+pub(crate) struct Sampler {
+    settings: Sampling,
+    seed: u64,
+    /// With penalties: every token of the prompt and the output, and how often the output holds it.
+    seen: Option<FxHashMap<u32, u32>>,
+}
+
+impl Sampler {
+    pub fn new(settings: Sampling, prompt: &[u32], fallback_seed: u64) -> Self {
+        let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } = settings;
+        let penalizes = (repetition_penalty, presence_penalty, frequency_penalty) != (1.0, 0.0, 0.0);
+        let seen = penalizes.then(|| prompt.iter().map(|&id| (id, 0)).collect());
+        Self { seed: settings.seed.unwrap_or(fallback_seed), settings, seen }
+    }
+
+    /// Whether, with nothing banned, the choice is the argmax of the raw logits.
+    pub fn is_plain_argmax(&self) -> bool {
+        self.settings.temperature < MIN_TEMPERATURE && self.seen.is_none() && self.settings.logit_bias.is_empty()
+    }
+
+    /// Chooses the token that stands at `position`, from those that are not `banned`.
+    pub fn sample(&mut self, logits: &[f32], banned: &[u32], position: usize, scratch: &mut Scratch) -> u32 {
+        if self.is_plain_argmax() && banned.is_empty() {
+            return argmax(logits);
+        }
+        scratch.row.clear();
+        scratch.row.extend_from_slice(logits);
+        self.adjust(&mut scratch.row, banned);
+        let best = argmax(&scratch.row);
+        let is_greedy = self.settings.temperature < MIN_TEMPERATURE;
+        let token = if is_greedy { best } else { self.draw(best, position, scratch).unwrap_or(best) };
+        if let Some(seen) = &mut self.seen {
+            *seen.entry(token).or_default() += 1;
+        }
+        token
+    }
+
+    fn adjust(&self, row: &mut [f32], banned: &[u32]) {
+        let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } = self.settings;
+        for &(id, bias) in &self.settings.logit_bias {
+            row[id as usize] += bias;
+        }
+        for (&id, &count) in self.seen.iter().flatten() {
+            let logit = &mut row[id as usize];
+            *logit = if *logit > 0.0 { *logit / repetition_penalty } else { *logit * repetition_penalty };
+            *logit -= frequency_penalty * count as f32 + if count > 0 { presence_penalty } else { 0.0 };
+        }
+        for &id in banned {
+            row[id as usize] = f32::NEG_INFINITY;
+        }
+    }
+
+    /// Applies the temperature, `min_p`, `top_k` and `top_p`, in that order, and draws. Gives nothing if the row is not
+    /// a distribution, as when a penalty has overflowed.
+    fn draw(&self, best: u32, position: usize, Scratch { row, kept }: &mut Scratch) -> Option<u32> {
+        let Sampling { temperature, top_k, top_p, min_p, .. } = self.settings;
+        let max = row[best as usize];
+        exp_shifted(row, max, temperature.recip());
+        let likely = |&(_, weight): &Scored| weight > 0.0 && weight >= min_p;
+        kept.clear();
+        match top_k {
+            Some(count) => kept.extend(top_tokens(row, count).into_iter().filter(likely)),
+            None => kept.extend((0..).zip(row.iter().copied()).filter(likely)),
+        }
+        if top_p < 1.0 {
+            keep_nucleus(kept, f64::from(top_p));
+        }
+
+        let mut left = self.uniform(position) * mass(kept);
+        let drawn = kept.iter().find(|&&(_, weight)| {
+            left -= f64::from(weight);
+            left < 0.0
+        });
+        drawn.map(|&(id, _)| id)
+    }
+
+    /// A number in `[0, 1)`.
+    fn uniform(&self, position: usize) -> f64 {
+        let key = [self.seed, self.settings.choice.into(), position as u64].map(u64::to_le_bytes);
+        let bits: u64 = bytemuck::pod_read_unaligned(&blake3::hash(key.as_flattened()).as_bytes()[..8]);
+        (bits >> 11) as f64 / (1u64 << 53) as f64
+    }
+}
+
+fn mass(tokens: &[Scored]) -> f64 {
+    tokens.iter().map(|&(_, weight)| f64::from(weight)).sum()
+}
+
+/// Keeps the fewest best tokens that hold `share` of the mass. Bisection finds them in linear time, with no sort.
+fn keep_nucleus(tokens: &mut Vec<Scored>, share: f64) {
+    let mut missing = share * mass(tokens);
+    // The tokens before `low` are in, and the last one that is in lies in `low..high`.
+    let (mut low, mut high) = (0, tokens.len());
+    while high - low > 1 {
+        let half = (high - low) / 2;
+        let better = mass(tokens[low..high].select_nth_unstable_by(half, best_first).0);
+        if better >= missing {
+            high = low + half;
+        } else {
+            missing -= better;
+            low += half;
+        }
+    }
+    tokens.truncate(high);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DRAWS: usize = 4000;
+    const PROBABILITIES: [f32; 5] = [0.1, 0.4, 0.05, 0.3, 0.15];
+
+    fn draws(settings: Sampling, prompt: &[u32], banned: &[u32], count: usize) -> Vec<u32> {
+        let (mut sampler, mut scratch) = (Sampler::new(settings, prompt, 0), Scratch::default());
+        let logits = PROBABILITIES.map(|p| p.ln() + 5.0);
+        (0..count).map(|position| sampler.sample(&logits, banned, position, &mut scratch)).collect()
+    }
+
+    fn warm() -> Sampling {
+        Sampling { temperature: 1.0, ..Sampling::default() }
+    }
+
+    /// Checks that tokens are drawn in proportion to `weights`, and those of weight 0 never.
+    #[track_caller]
+    fn check(settings: Sampling, banned: &[u32], weights: [f32; 5]) {
+        let drawn = draws(settings, &[], banned, DRAWS);
+        for (id, weight) in (0..).zip(weights) {
+            let share = drawn.iter().filter(|&&token| token == id).count() as f32 / DRAWS as f32;
+            let expected = weight / weights.iter().sum::<f32>();
+            assert!((share - expected).abs() < 0.025 && (share == 0.0) == (weight == 0.0), "{id}: {share}, {expected}");
+        }
+    }
+
+    #[test]
+    fn draws_follow_the_filtered_distribution() {
+        check(warm(), &[], PROBABILITIES);
+        check(Sampling { temperature: 0.5, ..warm() }, &[], PROBABILITIES.map(|p| p * p));
+        check(Sampling { top_k: Some(2), ..warm() }, &[], [0.0, 0.4, 0.0, 0.3, 0.0]);
+        check(Sampling { top_p: 0.75, ..warm() }, &[], [0.0, 0.4, 0.0, 0.3, 0.15]);
+        check(Sampling { top_p: 1e-9, ..warm() }, &[], [0.0, 1.0, 0.0, 0.0, 0.0]);
+        check(Sampling { top_k: Some(3), top_p: 0.75, ..warm() }, &[], [0.0, 0.4, 0.0, 0.3, 0.0]);
+        check(Sampling { min_p: 0.2, ..warm() }, &[], [0.1, 0.4, 0.0, 0.3, 0.15]);
+        check(Sampling { logit_bias: vec![(2, 4f32.ln())], ..warm() }, &[1], [0.1, 0.0, 0.2, 0.3, 0.15]);
+    }
+
+    #[test]
+    fn the_random_stream_is_keyed_by_seed_and_choice() {
+        let stream = |seed, choice| draws(Sampling { seed: Some(seed), choice, ..warm() }, &[], &[], 50);
+        assert_eq!(stream(1, 0), stream(1, 0));
+        assert_ne!(stream(1, 0), stream(2, 0));
+        assert_ne!(stream(1, 1), stream(2, 0));
+        assert_ne!(stream(1, 0), stream(1, 1));
+    }
+
+    #[test]
+    fn only_the_repetition_penalty_counts_the_prompt() {
+        let greedy = |settings| draws(settings, &[1], &[], 4);
+        assert_eq!(greedy(Sampling { repetition_penalty: 2.0, ..Sampling::default() }), [3, 4, 0, 1]);
+        assert_eq!(greedy(Sampling { presence_penalty: 0.5, ..Sampling::default() }), [1, 3, 1, 1]);
+        assert_eq!(greedy(Sampling { frequency_penalty: 0.5, ..Sampling::default() }), [1, 3, 1, 3]);
+    }
+
+    #[test]
+    fn a_penalty_that_overflows_falls_back_to_the_best_token() {
+        assert_eq!(draws(Sampling { repetition_penalty: 1e-45, ..warm() }, &[2], &[], 2), [2, 2]);
+    }
+}

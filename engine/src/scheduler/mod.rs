@@ -1,0 +1,282 @@
+//! Continuous batching. There is no prefill or decode phase: each sequence has tokens that are not yet computed, and a
+//! step spends a token budget on them, oldest sequence first.
+//!
+//! Every sequence ends, because the oldest one can always take blocks from younger ones, and one that would not fit
+//! even alone is refused.
+
+mod sequence;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rekindle_kvcache::{Cache, CacheStats, Lease, Room};
+pub use sequence::Sequence;
+
+use crate::CachedTokens;
+use crate::executor::{Admission, Executor, Outcome, SequenceId, Work};
+
+/// The scheduler's settings. Each number is at least 1.
+#[derive(Debug, Clone, Copy)]
+pub struct SchedulerConfig {
+    /// Tokens in a block.
+    pub block_size: usize,
+    /// The most sequences that hold blocks at once.
+    pub max_seqs: usize,
+    /// The most tokens in a step.
+    pub token_budget: usize,
+    /// Whether computed blocks get keys, and so can be reused.
+    pub prefix_caching: bool,
+}
+
+/// What a step did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// It computed tokens.
+    Computed,
+    /// Nothing can be computed until a transfer finishes or a sequence arrives.
+    AwaitingTransfer,
+    /// There is no sequence and no transfer.
+    Idle,
+}
+
+/// The scheduler's load, and its totals since the start.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SchedulerStats {
+    /// Sequences that hold blocks.
+    pub running: usize,
+    /// Sequences in the queue.
+    pub waiting: usize,
+    /// Steps that computed tokens.
+    pub steps: u64,
+    /// The tokens that they computed.
+    pub computed_tokens: u64,
+    /// Times that a sequence had to give up its blocks.
+    pub preemptions: u64,
+    /// Prompt tokens that were looked up in the cache.
+    pub queried_tokens: u64,
+    /// Those of them that were found.
+    pub cached_tokens: CachedTokens,
+    /// The cache's own figures.
+    pub cache: CacheStats,
+}
+
+/// A sequence that the scheduler refuses.
+#[derive(Debug, thiserror::Error)]
+#[error("a prompt of {prompt} tokens that may grow to {max_len} cannot run in a KV pool of {pool} tokens")]
+pub struct DoesNotFit {
+    prompt: usize,
+    max_len: usize,
+    pool: usize,
+}
+
+struct Running {
+    sequence: Sequence,
+    lease: Lease,
+    /// The leading tokens whose KV the lease holds, or will hold once it is restored.
+    computed: usize,
+}
+
+/// One step's choices.
+struct Plan {
+    /// Which running sequences are computed, and up to which position.
+    chunks: Vec<(usize, usize)>,
+    budget: usize,
+    /// A sequence waits for blocks or has lost them, so no younger one may take any.
+    contended: bool,
+}
+
+/// Decides what each step computes. It does no I/O and has no clock: an [`Executor`] brings both.
+pub struct Scheduler {
+    config: SchedulerConfig,
+    cache: Cache,
+    /// Oldest first, and all older than those that wait.
+    running: Vec<Running>,
+    waiting: VecDeque<Sequence>,
+    totals: SchedulerStats,
+}
+
+impl Scheduler {
+    /// A scheduler with no sequences.
+    pub fn new(config: SchedulerConfig, cache: Cache) -> Self {
+        Self { config, cache, running: Vec::new(), waiting: VecDeque::new(), totals: SchedulerStats::default() }
+    }
+
+    /// Queues a sequence.
+    pub fn add(&mut self, sequence: Sequence) -> Result<(), DoesNotFit> {
+        let (prompt, max_len) = (sequence.tokens.len(), sequence.max_len);
+        let pool = self.cache.stats().device.capacity * self.config.block_size;
+        // The last token is never computed, so it needs no room.
+        if prompt == 0 || max_len <= prompt || max_len - 1 > pool {
+            return Err(DoesNotFit { prompt, max_len, pool });
+        }
+        self.waiting.push_back(sequence);
+        Ok(())
+    }
+
+    /// Drops a sequence, if it has not ended. The blocks that it computed stay cached.
+    pub fn abort(&mut self, id: SequenceId, now: Duration) {
+        if let Some(index) = self.running.iter().position(|running| running.sequence.id == id) {
+            self.cache.release(self.running.remove(index).lease, now);
+        } else if let Some(index) = self.waiting.iter().position(|sequence| sequence.id == id) {
+            self.waiting.remove(index);
+        }
+    }
+
+    /// Schedules, executes and commits one step.
+    pub fn step<E: Executor>(&mut self, executor: &mut E) -> Result<Progress, E::Error> {
+        self.finish_transfers(executor)?;
+        let plan = self.schedule(executor.now());
+        self.start_transfers(executor)?;
+        if plan.chunks.is_empty() {
+            return Ok(if self.cache.has_transfers() { Progress::AwaitingTransfer } else { Progress::Idle });
+        }
+        let step: Vec<_> = plan.chunks.iter().map(|&(index, end)| self.running[index].work(end)).collect();
+        let outcomes = executor.execute(&step)?;
+        self.commit(&plan, &outcomes, executor.now());
+        Ok(Progress::Computed)
+    }
+
+    /// Moves the device's idle blocks to the host or, with `both_tiers`, forgets the idle blocks of both. Says whether
+    /// the device is left without cached blocks; those of running sequences stay.
+    pub fn reset_cache<E: Executor>(&mut self, executor: &mut E, both_tiers: bool) -> Result<bool, E::Error> {
+        let attempt = if both_tiers { Cache::clear } else { Cache::flush_device };
+        while !attempt(&mut self.cache, executor.now()) {
+            self.start_transfers(executor)?;
+            executor.wait_for_transfer()?;
+            self.finish_transfers(executor)?;
+        }
+        Ok(self.cache.stats().device.cached == 0)
+    }
+
+    /// The load and the totals.
+    pub fn stats(&self) -> SchedulerStats {
+        let (running, waiting, cache) = (self.running.len(), self.waiting.len(), self.cache.stats());
+        SchedulerStats { running, waiting, cache, ..self.totals }
+    }
+
+    fn schedule(&mut self, now: Duration) -> Plan {
+        let mut plan = Plan { chunks: Vec::new(), budget: self.config.token_budget, contended: false };
+        let mut index = 0;
+        while plan.budget > 0 && (index < self.running.len() || (!plan.contended && self.admit(now))) {
+            self.advance(index, &mut plan, now);
+            index += 1;
+        }
+        if !plan.chunks.is_empty() {
+            // Blocks that are stored ahead have left the policy's care, so a small pool gives up only a small share.
+            let one_step = self.config.token_budget.div_ceil(self.config.block_size);
+            self.cache.store_ahead(one_step.min(self.cache.stats().device.capacity / 8), now);
+        }
+        plan
+    }
+
+    /// Adds a running sequence to the plan if it can get its blocks, preempting younger ones where it must.
+    fn advance(&mut self, index: usize, plan: &mut Plan, now: Duration) {
+        let (block_size, running) = (self.config.block_size, &self.running[index]);
+        let (start, end) = (running.computed, running.sequence.tokens.len().min(running.computed + plan.budget));
+        let blocks = end.div_ceil(block_size);
+        if plan.contended && running.lease.blocks().len() < blocks {
+            return;
+        }
+        while let Some(Running { lease, .. }) = self.running.get_mut(index) {
+            let restored = self.cache.restore(lease, now);
+            match if restored == Room::Ready { self.cache.grow(lease, blocks, now) } else { restored } {
+                Room::Ready => {
+                    plan.chunks.push((index, end));
+                    plan.budget -= end - start;
+                    return;
+                }
+                Room::Wait => {
+                    let only_arrival_is_left = restored == Room::Wait && lease.blocks().len() * block_size >= start;
+                    plan.contended |= !only_arrival_is_left;
+                    return;
+                }
+                Room::Full => {
+                    self.preempt_youngest(now);
+                    plan.contended |= index == self.running.len();
+                }
+            }
+        }
+    }
+
+    fn preempt_youngest(&mut self, now: Duration) {
+        if let Some(Running { sequence, lease, .. }) = self.running.pop() {
+            self.cache.release(lease, now);
+            self.waiting.push_front(sequence);
+            self.totals.preemptions += 1;
+        }
+    }
+
+    /// Starts the first sequence in the queue, if all its known tokens fit beside those of the running ones.
+    fn admit(&mut self, now: Duration) -> bool {
+        let SchedulerConfig { block_size, max_seqs, prefix_caching, .. } = self.config;
+        let Some(sequence) = self.waiting.front_mut().filter(|_| self.running.len() < max_seqs) else { return false };
+        let blocks = sequence.tokens.len().div_ceil(block_size);
+        let promised: usize = self.running.iter().map(|running| running.missing_blocks(block_size)).sum();
+        // A victim of preemption returns only once the others have room to grow, or it would be the next one too.
+        let margin = if sequence.admission.is_some() { self.running.len() } else { 0 };
+        let keys = sequence.keys(if prefix_caching { sequence.reusable() } else { 0 }, block_size);
+        if blocks - self.cache.lookup(keys).shared + promised + margin > self.cache.available() {
+            return false;
+        }
+
+        let (lease, hit) = self.cache.acquire(keys, now);
+        let cached = CachedTokens { device: hit.device * block_size, host: hit.host * block_size };
+        if sequence.admission.is_none() {
+            sequence.admission = Some(Admission { at: now, cached });
+            self.totals.queried_tokens += sequence.tokens.len() as u64;
+            self.totals.cached_tokens.device += cached.device;
+            self.totals.cached_tokens.host += cached.host;
+        }
+        let admitted = self.waiting.pop_front();
+        self.running.extend(admitted.map(|sequence| Running { sequence, lease, computed: cached.total() }));
+        true
+    }
+
+    fn commit(&mut self, plan: &Plan, outcomes: &[Outcome], now: Duration) {
+        self.totals.steps += 1;
+        self.totals.computed_tokens += (self.config.token_budget - plan.budget) as u64;
+        let mut finished = Vec::new();
+        for (&(index, end), &outcome) in plan.chunks.iter().zip(outcomes) {
+            let Running { sequence, lease, computed } = &mut self.running[index];
+            *computed = end;
+            sequence.note_computed(end);
+            if self.config.prefix_caching {
+                self.cache.publish(lease, sequence.keys(end, self.config.block_size), now);
+            }
+            match outcome {
+                Outcome::Pending => {}
+                Outcome::Next(token) if end + 1 < sequence.max_len => sequence.tokens.push(token),
+                Outcome::Next(_) | Outcome::Finished => finished.push(index),
+            }
+        }
+        for (removed, index) in finished.into_iter().enumerate() {
+            self.cache.release(self.running.remove(index - removed).lease, now);
+        }
+    }
+
+    fn start_transfers<E: Executor>(&mut self, executor: &mut E) -> Result<(), E::Error> {
+        self.cache.take_transfers().into_iter().try_for_each(|transfer| executor.start_transfer(transfer))
+    }
+
+    fn finish_transfers<E: Executor>(&mut self, executor: &mut E) -> Result<(), E::Error> {
+        for transfer in executor.finished_transfers()? {
+            self.cache.finish(transfer, executor.now());
+        }
+        Ok(())
+    }
+}
+
+impl Running {
+    fn work(&self, end: usize) -> Work<'_> {
+        let Sequence { id, tokens, admission, .. } = &self.sequence;
+        let admission = admission.expect("a running sequence was admitted");
+        Work { id: *id, tokens, start: self.computed, end, blocks: self.lease.blocks(), admission }
+    }
+
+    /// The blocks that its known tokens will need beyond those that it holds.
+    fn missing_blocks(&self, block_size: usize) -> usize {
+        self.sequence.tokens.len().div_ceil(block_size) - self.lease.blocks().len()
+    }
+}

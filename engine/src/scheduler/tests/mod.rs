@@ -1,0 +1,138 @@
+//! The scheduler and the cache on a fake device that checks every read.
+
+mod device;
+mod simulation;
+
+use std::time::Duration;
+
+use device::FakeDevice;
+use rekindle_kvcache::{Cache, Policies, TierConfig};
+
+use super::{Progress, Scheduler, SchedulerConfig, Sequence};
+use crate::executor::SequenceId;
+
+const CONFIG: SchedulerConfig = SchedulerConfig { block_size: 4, max_seqs: 8, token_budget: 64, prefix_caching: true };
+
+struct Rig {
+    scheduler: Scheduler,
+    device: FakeDevice,
+}
+
+impl Rig {
+    fn new(config: SchedulerConfig, tiers: [(&str, usize); 2], seed: u64) -> Self {
+        let [device, host] = tiers.map(|(policy, blocks)| TierConfig {
+            blocks,
+            policy: Policies::default().eviction(policy, blocks).unwrap(),
+        });
+        let fake = FakeDevice::new(config, device.blocks, host.blocks, seed);
+        Self { scheduler: Scheduler::new(config, Cache::new(device, host)), device: fake }
+    }
+
+    fn lru(config: SchedulerConfig, device: usize, host: usize) -> Self {
+        Self::new(config, [("lru", device), ("lru", host)], 0)
+    }
+
+    fn add(&mut self, id: u64, prompt: impl IntoIterator<Item = u32>, output: usize) {
+        let prompt: Vec<_> = prompt.into_iter().collect();
+        let max_len = prompt.len() + output;
+        self.scheduler.add(Sequence::new(SequenceId(id), prompt, None, max_len)).unwrap();
+    }
+
+    fn step(&mut self) -> Progress {
+        let Ok(progress) = self.scheduler.step(&mut self.device);
+        let leases: Vec<_> = self.scheduler.running.iter().map(|running| &running.lease).collect();
+        self.scheduler.cache.audit(&leases, self.device.transfers());
+        progress
+    }
+
+    fn run_to_idle(&mut self) {
+        assert!((0..100_000).any(|_| self.step() == Progress::Idle), "the scheduler never comes to rest");
+        let stats = self.scheduler.stats();
+        assert_eq!((stats.running, stats.waiting, stats.cache.held), (0, 0, 0), "something is left over");
+    }
+
+    fn chunks(&self, id: u64) -> Vec<(usize, usize)> {
+        self.device.record(id).chunks.iter().map(|chunk| (chunk.start, chunk.end)).collect()
+    }
+}
+
+#[test]
+fn a_long_prompt_is_computed_in_chunks_beside_an_older_decode() {
+    let mut rig = Rig::lru(SchedulerConfig { token_budget: 5, ..CONFIG }, 16, 0);
+    rig.add(0, 0..2, 4);
+    rig.add(1, 100..110, 1);
+    rig.run_to_idle();
+    assert_eq!(rig.chunks(0), [(0, 2), (2, 3), (3, 4), (4, 5)]);
+    assert_eq!(rig.chunks(1), [(0, 3), (3, 7), (7, 10)]);
+}
+
+#[test]
+fn a_fully_cached_prompt_still_computes_its_last_token() {
+    for (len, cached) in [(7, 4), (8, 4), (9, 8)] {
+        let mut rig = Rig::lru(CONFIG, 16, 0);
+        for id in 0..2 {
+            rig.add(id, 0..len, 1);
+            rig.run_to_idle();
+        }
+        assert_eq!(rig.chunks(1), [(cached, len as usize)]);
+    }
+}
+
+#[test]
+fn generated_tokens_are_cached_too() {
+    let mut rig = Rig::lru(CONFIG, 16, 0);
+    rig.add(0, 0..3, 10);
+    rig.run_to_idle();
+    rig.add(1, (0..3).chain(rig.device.record(0).output.clone()), 1);
+    rig.run_to_idle();
+    assert_eq!(rig.chunks(1), [(12, 13)]);
+}
+
+#[test]
+fn an_aborted_prefill_leaves_only_the_blocks_that_it_finished() {
+    let mut rig = Rig::lru(SchedulerConfig { token_budget: 6, ..CONFIG }, 16, 0);
+    rig.add(0, 0..20, 1);
+    rig.step();
+    rig.scheduler.abort(SequenceId(0), Duration::ZERO);
+    rig.add(1, 0..20, 1);
+    rig.run_to_idle();
+    assert_eq!(rig.chunks(1)[0], (4, 10));
+}
+
+#[test]
+fn a_sequence_that_fills_the_pool_ends_and_a_longer_one_is_refused() {
+    let mut rig = Rig::lru(CONFIG, 4, 4);
+    rig.add(0, 0..16, 1);
+    rig.add(1, 50..53, 14);
+    rig.run_to_idle();
+    assert_eq!(rig.device.record(1).output.len(), 14);
+    assert!(rig.scheduler.add(Sequence::new(SequenceId(2), vec![0; 16], None, 18)).is_err());
+    assert!(rig.scheduler.add(Sequence::new(SequenceId(3), vec![], None, 4)).is_err());
+}
+
+#[test]
+fn the_youngest_is_preempted_once_and_resumes_from_the_cache() {
+    let mut rig = Rig::lru(CONFIG, 6, 8);
+    rig.add(0, 0..4, 20);
+    rig.add(1, 50..54, 20);
+    rig.run_to_idle();
+    assert_eq!(rig.scheduler.stats().preemptions, 1);
+    assert!(rig.scheduler.stats().cache.restored > 0);
+    for id in 0..2 {
+        assert!(rig.chunks(id).is_sorted_by(|before, after| before.1 == after.0), "{id} computed a token twice");
+    }
+}
+
+#[test]
+fn two_restores_that_each_need_most_of_the_pool_take_turns() {
+    let mut rig = Rig::lru(CONFIG, 5, 16);
+    for round in [0, 2] {
+        rig.add(round, 0..17, 1);
+        rig.add(round + 1, 50..67, 1);
+        rig.run_to_idle();
+        let Ok(emptied) = rig.scheduler.reset_cache(&mut rig.device, false);
+        assert!(emptied);
+    }
+    assert_eq!((rig.chunks(2), rig.chunks(3)), (vec![(16, 17)], vec![(16, 17)]));
+    assert_eq!(rig.scheduler.stats().cached_tokens.host, 32);
+}

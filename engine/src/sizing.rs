@@ -1,0 +1,180 @@
+//! Turns the settings and the machine's memory into the sizes that an engine runs with.
+
+use rekindle_kernels::{Backend, DeviceMemory, KvLayout};
+use rekindle_models::{DecoderLimits, Model};
+use sysinfo::{MemoryRefreshKind, System};
+
+use crate::{EngineConfig, StartError, TierSize};
+
+const GIB: f64 = (1u64 << 30) as f64;
+
+/// Tokens in a step, unless the settings say otherwise. Each is enough for the matmuls to reach their full rate; more
+/// would only make running requests wait longer for a long prompt.
+const CPU_TOKEN_BUDGET: usize = 512;
+const GPU_TOKEN_BUDGET: usize = 2048;
+
+/// The sizes that an engine runs with.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct EngineInfo {
+    /// The device, in words.
+    pub device: String,
+    /// The CPU threads that compute.
+    pub threads: usize,
+    /// The most tokens of a prompt and its answer together.
+    pub max_model_len: usize,
+    /// The shape and format of a block.
+    pub kv_layout: KvLayout,
+    /// The device tier's blocks.
+    pub device_blocks: usize,
+    /// The host tier's blocks.
+    pub host_blocks: usize,
+    /// Whether requests reuse each other's blocks.
+    pub prefix_caching: bool,
+    /// The most requests that run at once.
+    pub max_num_seqs: usize,
+    /// The most tokens in a step.
+    pub max_num_batched_tokens: usize,
+}
+
+/// The bytes of memory that this process can still take, within its container's limit.
+pub fn available_memory() -> u64 {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    // A container's own "free" figure counts the page cache as used, though the kernel gives that up on demand.
+    let container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    system.available_memory().min(container.unwrap_or(u64::MAX))
+}
+
+fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), StartError> {
+    if holds { Ok(()) } else { Err(StartError::Settings(complaint())) }
+}
+
+/// Checks what can be checked before the model is downloaded.
+pub(crate) fn check_settings(config: &EngineConfig) -> Result<(), StartError> {
+    let &EngineConfig { block_size, gpu_memory_utilization: utilization, .. } = config;
+    require(EngineConfig::BLOCK_SIZES.contains(&block_size), || {
+        format!("--block-size is {block_size}; it must be one of {:?}", EngineConfig::BLOCK_SIZES)
+    })?;
+    require(utilization > 0.0 && utilization <= 1.0, || {
+        format!("--gpu-memory-utilization is {utilization}; it must be above 0 and at most 1")
+    })?;
+    for (flag, value, least) in [
+        ("--max-model-len", config.max_model_len, 2),
+        ("--max-num-seqs", Some(config.max_num_seqs), 1),
+        ("--max-num-batched-tokens", config.max_num_batched_tokens, 1),
+    ] {
+        let range = least..=i32::MAX as usize;
+        require(value.is_none_or(|value| range.contains(&value)), || {
+            format!("{flag} must be between {least} and {}", range.end())
+        })?;
+    }
+    for name in [&config.eviction_policy, &config.host_eviction_policy] {
+        config.policies.eviction(name, 1)?;
+    }
+    Ok(())
+}
+
+/// The sizes of the decoder's buffers. They come first, because on a GPU the pool takes what they leave.
+pub(crate) fn decoder_limits(
+    config: &EngineConfig,
+    model: &Model,
+    backend: &Backend,
+) -> Result<DecoderLimits, StartError> {
+    let max_len = config.max_model_len.unwrap_or(model.config.max_positions);
+    require(model.context_limit().is_none_or(|limit| max_len <= limit), || {
+        format!(
+            "--max-model-len is {max_len}, but {} has a context of {} tokens; lower it, or extend the context with \
+             YaRN through --hf-overrides",
+            model.name, model.config.max_positions
+        )
+    })?;
+    let default_budget = if backend.device().is_cpu() { CPU_TOKEN_BUDGET } else { GPU_TOKEN_BUDGET };
+    let budget = config.max_num_batched_tokens.unwrap_or(default_budget);
+    let max_tokens = budget.min(config.max_num_seqs.saturating_mul(max_len));
+    Ok(DecoderLimits { max_tokens, max_seqs: config.max_num_seqs.min(budget), max_len, block_size: config.block_size })
+}
+
+impl EngineInfo {
+    /// Sizes both tiers and the context, once the decoder is loaded.
+    pub(crate) fn settle(
+        config: &EngineConfig,
+        model: &Model,
+        backend: &Backend,
+        limits: DecoderLimits,
+    ) -> Result<Self, StartError> {
+        let kv_layout = model.config.kv_layout(config.block_size, backend.kv_dtype(config.kv_dtype)?);
+        let block_bytes = kv_layout.block_bytes();
+        let memory = available_memory();
+        let device_default = backend.memory()?.map_or(memory / 5, |vram| vram_for_kv(vram, config));
+        let device_blocks = blocks(config.device_tier, device_default, block_bytes)?;
+        let host_blocks = if config.prefix_caching { blocks(config.host_tier, memory / 4, block_bytes)? } else { 0 };
+
+        let pool_tokens = device_blocks * config.block_size;
+        let needed = config.max_model_len.unwrap_or(1).div_ceil(config.block_size);
+        require(device_blocks >= needed, || {
+            format!(
+                "the KV pool is too small: it has {device_blocks} blocks ({pool_tokens} tokens), and {} needs {needed} \
+                 ({} bytes); enlarge it with --kv-cache-memory-bytes, --num-gpu-blocks-override or \
+                 --gpu-memory-utilization{}",
+                config.max_model_len.map_or("any request".into(), |len| format!("--max-model-len {len}")),
+                needed * block_bytes,
+                if config.max_model_len.is_some() { ", or lower --max-model-len" } else { "" },
+            )
+        })?;
+
+        let info = Self {
+            device: backend.describe(),
+            threads: backend.threads(),
+            max_model_len: limits.max_len.min(pool_tokens),
+            kv_layout,
+            device_blocks,
+            host_blocks,
+            prefix_caching: config.prefix_caching,
+            max_num_seqs: config.max_num_seqs,
+            max_num_batched_tokens: limits.max_tokens,
+        };
+        info.log(config, limits.max_len);
+        let in_memory = host_blocks + if backend.device().is_cpu() { device_blocks } else { 0 };
+        if (in_memory * block_bytes) as u64 > memory {
+            let gib = memory as f64 / GIB;
+            tracing::warn!("the KV pools can outgrow the {gib:.2} GiB of available memory once they fill up");
+        }
+        Ok(info)
+    }
+
+    fn log(&self, config: &EngineConfig, wanted_len: usize) {
+        let KvLayout { block_size, dtype, .. } = self.kv_layout;
+        tracing::info!("device: {}", self.device);
+        for (tier, blocks, policy) in [
+            ("device", self.device_blocks, &config.eviction_policy),
+            ("host", self.host_blocks, &config.host_eviction_policy),
+        ] {
+            let (tokens, gib) = (blocks * block_size, (blocks * self.kv_layout.block_bytes()) as f64 / GIB);
+            tracing::info!("{tier} tier: {blocks} blocks, {tokens} tokens, {gib:.2} GiB of {dtype}, {policy}");
+        }
+        let source = match config.max_model_len {
+            Some(_) => "set by --max-model-len",
+            None if self.max_model_len < wanted_len => "limited by the KV pool",
+            None => "the model's own",
+        };
+        tracing::info!("context: {} tokens, {source}", self.max_model_len);
+    }
+}
+
+/// The configured share of VRAM, less what weights, buffers and other processes hold.
+fn vram_for_kv(DeviceMemory { free, total }: DeviceMemory, config: &EngineConfig) -> u64 {
+    ((total as f64 * config.gpu_memory_utilization) as u64).saturating_sub(total - free)
+}
+
+fn blocks(size: TierSize, default_bytes: u64, block_bytes: usize) -> Result<usize, StartError> {
+    let blocks = match size {
+        TierSize::Auto => default_bytes / block_bytes as u64,
+        TierSize::Bytes(bytes) => bytes / block_bytes as u64,
+        TierSize::Blocks(blocks) => blocks as u64,
+    };
+    require(u32::try_from(blocks).is_ok(), || {
+        format!("a KV tier of {blocks} blocks is too large; the most is {}", u32::MAX)
+    })?;
+    Ok(blocks as usize)
+}

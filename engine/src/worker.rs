@@ -1,0 +1,156 @@
+//! The engine's thread. It owns the scheduler and the device; commands come in on one channel, and tokens leave on one
+//! for each request. Nothing here waits for a reader.
+
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rekindle_kernels::{Backend, KvPool};
+use rekindle_kvcache::{Cache, TierConfig, UnknownPolicy};
+use rekindle_models::{Decoder, Model};
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use crate::answer::Answer;
+use crate::executor::{Executor, SequenceId};
+use crate::metrics::Metrics;
+use crate::model_executor::{ModelExecutor, Produced};
+use crate::scheduler::{Progress, Scheduler, SchedulerConfig, Sequence};
+use crate::transfers::Transfers;
+use crate::{EngineConfig, EngineError, EngineInfo, Event, StartError, sizing};
+
+pub(crate) enum Command {
+    Submit(Box<Submission>),
+    Abort(SequenceId),
+    ResetCache { both_tiers: bool, reply: oneshot::Sender<bool> },
+    Shutdown,
+}
+
+pub(crate) struct Submission {
+    pub id: SequenceId,
+    pub sequence: Sequence,
+    pub answer: Answer,
+    pub events: UnboundedSender<Event>,
+    pub arrived: Instant,
+}
+
+/// The caller's end of an open request.
+struct Client {
+    events: UnboundedSender<Event>,
+    prompt_len: usize,
+    arrived: Duration,
+    last_token: Duration,
+}
+
+pub(crate) struct Worker {
+    scheduler: Scheduler,
+    executor: ModelExecutor,
+    clients: FxHashMap<SequenceId, Client>,
+    metrics: Arc<Mutex<Metrics>>,
+}
+
+impl Worker {
+    /// Opens the device and loads the model. This runs on the engine's thread, to which a GPU's stream belongs.
+    pub fn load(
+        model: &Model,
+        config: &EngineConfig,
+        metrics: Arc<Mutex<Metrics>>,
+    ) -> Result<(Self, EngineInfo), StartError> {
+        let backend = Backend::new(&config.backend)?;
+        backend.kv_dtype(config.kv_dtype)?;
+        let limits = sizing::decoder_limits(config, model, &backend)?;
+        let decoder = Decoder::load(model, &backend, limits)?;
+        let info = EngineInfo::settle(config, model, &backend, limits)?;
+        let pool = KvPool::new(&backend, info.kv_layout, info.device_blocks, info.host_blocks)?;
+        if let Some(fault) = config.fault {
+            tracing::warn!("injecting the fault {fault:?}: answers will be wrong");
+        }
+
+        let tier = |name, blocks| -> Result<_, UnknownPolicy> {
+            Ok(TierConfig { blocks, policy: config.policies.eviction(name, blocks)? })
+        };
+        let cache = Cache::new(
+            tier(&config.eviction_policy, info.device_blocks)?,
+            tier(&config.host_eviction_policy, info.host_blocks)?,
+        );
+        let scheduling = SchedulerConfig {
+            block_size: config.block_size,
+            max_seqs: info.max_num_seqs,
+            token_budget: info.max_num_batched_tokens,
+            prefix_caching: config.prefix_caching,
+        };
+        let executor = ModelExecutor::new(decoder, pool, Transfers::new(info.kv_layout, config.fault));
+        let mut worker =
+            Self { scheduler: Scheduler::new(scheduling, cache), executor, clients: <_>::default(), metrics };
+        worker.report();
+        Ok((worker, info))
+    }
+
+    /// Serves until it is told to stop, or the device fails.
+    pub fn run(&mut self, commands: &Receiver<Command>) -> Result<(), EngineError> {
+        let mut progress = Progress::Idle;
+        loop {
+            let awaited = (progress == Progress::Idle).then(|| commands.recv().unwrap_or(Command::Shutdown));
+            for command in awaited.into_iter().chain(commands.try_iter()) {
+                match command {
+                    Command::Submit(submission) => self.submit(*submission)?,
+                    Command::Abort(id) => self.abort(id),
+                    Command::ResetCache { both_tiers, reply } => {
+                        let emptied = self.scheduler.reset_cache(&mut self.executor, both_tiers)?;
+                        self.report();
+                        _ = reply.send(emptied);
+                    }
+                    Command::Shutdown => return Ok(()),
+                }
+            }
+            progress = self.scheduler.step(&mut self.executor)?;
+            self.report();
+            if progress == Progress::AwaitingTransfer {
+                self.executor.wait_for_transfer()?;
+            }
+        }
+    }
+
+    fn submit(&mut self, Submission { id, sequence, answer, events, arrived }: Submission) -> Result<(), EngineError> {
+        // Validation bounds a request by the context, and the context by the pool.
+        self.scheduler.add(sequence).map_err(EngineError::new)?;
+        let arrived = self.executor.time_of(arrived);
+        self.clients.insert(id, Client { events, prompt_len: answer.prompt_len(), arrived, last_token: arrived });
+        self.executor.open(id, answer);
+        Ok(())
+    }
+
+    fn abort(&mut self, id: SequenceId) {
+        if self.clients.remove(&id).is_some() {
+            self.scheduler.abort(id, self.executor.now());
+            self.executor.close(id);
+            self.metrics.lock().unwrap_or_else(PoisonError::into_inner).aborted += 1;
+        }
+    }
+
+    /// Sends out the new tokens. The metrics stay locked meanwhile, so whoever has a token finds it counted.
+    fn report(&mut self) {
+        let now = self.executor.now();
+        let mut metrics = self.metrics.lock().unwrap_or_else(PoisonError::into_inner);
+        metrics.scheduler = self.scheduler.stats();
+        metrics.copy_times = self.executor.copy_times();
+        for Produced { id, admission, prompt, token } in self.executor.take_produced() {
+            let client = self.clients.get_mut(&id).expect("a sequence with tokens has a client");
+            let waited = now - std::mem::replace(&mut client.last_token, now);
+            match prompt {
+                Some(_) => metrics.first_token(client.prompt_len, admission.at.saturating_sub(client.arrived), waited),
+                None => metrics.later_token(waited),
+            }
+            let finish = token.finish.clone();
+            // A send fails only if the caller has left, and then its abort is on the way.
+            for event in prompt.map(Event::Prompt).into_iter().chain([Event::Token(token)]) {
+                _ = client.events.send(event);
+            }
+            if let Some(finish) = finish {
+                metrics.finished(&finish, now - client.arrived);
+                self.clients.remove(&id);
+            }
+        }
+    }
+}

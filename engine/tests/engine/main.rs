@@ -1,0 +1,6 @@
+//! The engine on a small model with random weights, on the best device that the build has.
+
+mod exactness;
+mod lifecycle;
+mod rig;
+mod stopping;

@@ -1,0 +1,85 @@
+//! Starts engines and collects their answers.
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rekindle_engine::{Engine, EngineConfig, Event, Generation, PromptReport, Request, TierSize, Token};
+
+pub const BLOCK: usize = 32;
+
+/// An engine whose tiers are large enough for every test, unless `change` says otherwise.
+pub fn engine(change: impl FnOnce(&mut EngineConfig)) -> Engine {
+    let mut config = EngineConfig::new("dummy:tiny");
+    config.device_tier = TierSize::Blocks(1024);
+    config.host_tier = TierSize::Blocks(1024);
+    change(&mut config);
+    Engine::start(&config).unwrap()
+}
+
+/// Random letters. Prompts of different seeds share no block.
+pub fn prompt(seed: usize, len: usize) -> Vec<u32> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
+    (0..len).map(|_| rng.random_range(b'a'..=b'z').into()).collect()
+}
+
+/// Asks for exactly `tokens` greedy tokens, with their digests.
+pub fn request(prompt: Vec<u32>, tokens: usize) -> Request {
+    let mut request = Request::new(prompt);
+    request.stop.max_tokens = Some(tokens);
+    request.stop.ignore_eos = true;
+    request.report.logits_digests = true;
+    request
+}
+
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub prompt: PromptReport,
+    pub tokens: Vec<Token>,
+}
+
+impl Answer {
+    pub fn ids(&self) -> Vec<u32> {
+        self.tokens.iter().map(|token| token.id).collect()
+    }
+
+    pub fn text(&self) -> String {
+        self.tokens.iter().map(|token| token.text.as_str()).collect()
+    }
+
+    /// The prompt tokens that came from the device, and from the host.
+    pub fn cached(&self) -> (usize, usize) {
+        (self.prompt.cached.device, self.prompt.cached.host)
+    }
+}
+
+pub fn collect(mut generation: Generation) -> Answer {
+    let mut answer = Answer::default();
+    while let Some(event) = generation.blocking_next() {
+        match event.unwrap() {
+            Event::Prompt(report) => answer.prompt = report,
+            Event::Token(token) => answer.tokens.push(token),
+            other => panic!("{other:?}"),
+        }
+    }
+    answer
+}
+
+pub fn ask(engine: &Engine, request: &Request) -> Answer {
+    collect(engine.submit(request.clone()).unwrap())
+}
+
+pub fn ask_together(engine: &Engine, requests: &[Request]) -> Vec<Answer> {
+    let generations: Vec<_> = requests.iter().map(|request| engine.submit(request.clone()).unwrap()).collect();
+    generations.into_iter().map(collect).collect()
+}
+
+pub fn reset(engine: &Engine, both_tiers: bool) -> bool {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(engine.reset_prefix_cache(both_tiers)).unwrap()
+}
+
+/// The sum of a metric's samples.
+pub fn metric(engine: &Engine, name: &str) -> f64 {
+    let text = engine.metrics("tiny");
+    let samples = text.lines().filter(|line| line.split('{').next() == Some(name));
+    samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).reduce(|a, b| a + b).expect(name)
+}
