@@ -6,6 +6,8 @@ use rekindle_kernels::{BackendOptions, KvDtype};
 use rekindle_kvcache::Policies;
 use rekindle_models::ModelOptions;
 
+use crate::{StartError, sizing};
+
 /// Everything that an engine is started with. Start from [`EngineConfig::new`] and set the fields that differ.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -68,6 +70,11 @@ impl EngineConfig {
             max_open_requests: 16_384,
             fault: None,
         }
+    }
+
+    /// Checks what can be checked before the model is downloaded. Starting an engine does this too.
+    pub fn check(&self) -> Result<(), StartError> {
+        sizing::check_settings(self)
     }
 }
 

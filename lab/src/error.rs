@@ -1,14 +1,45 @@
 //! Why a probe or a benchmark could not run.
 
+use std::error::Error;
+use std::path::PathBuf;
+
 /// Why a probe or a benchmark could not run. A property that was violated is a result, not an error.
 #[derive(Debug, thiserror::Error)]
 pub enum LabError {
     /// The settings contradict each other, the model or the machine. The message says what to change.
     #[error("{0}")]
     Settings(String),
+    /// No answer came, or it broke off.
+    #[error("no answer from {url}: {reason}")]
+    Unreachable { url: String, reason: String },
+    /// The server answered with an error.
+    #[error("{url} answered {status}: {message}")]
+    Refused { url: String, status: u16, message: String },
+    /// The answer is not what an OpenAI-compatible server sends.
+    #[error("cannot use the answer from {url}: {reason}")]
+    Protocol { url: String, reason: String },
+    /// Not one request of a workload succeeded.
+    #[error("every request failed, the first with: {0}")]
+    AllFailed(String),
+    /// The model, the engine or the server of our own failed.
+    #[error(transparent)]
+    Own(Box<dyn Error + Send + Sync>),
+    /// A file could not be read or written, or does not hold what it should.
+    #[error("{}: {reason}", path.display())]
+    File { path: PathBuf, reason: String },
     /// A plot could not be drawn.
     #[error("cannot draw the plot {title:?}: {reason}")]
     Plot { title: String, reason: String },
+}
+
+impl LabError {
+    pub(crate) fn own(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Own(error.into())
+    }
+
+    pub(crate) fn file(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
+        Self::File { path: path.into(), reason: reason.to_string() }
+    }
 }
 
 /// Refuses settings unless `holds`.

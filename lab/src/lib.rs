@@ -1,13 +1,40 @@
 //! Rekindle's laboratory: probes, benchmarks and studies, and the reports that they write.
 //!
-//! A [`workload`] says what is asked and when, and knows no transport. A [`report`] says what came of it, as text or
-//! as one self-contained page.
+//! A [`workload`] says what is asked and when, and knows no transport. The [`driver`] plays one through the
+//! [`client`] against a [`target`]: an engine of our own, or any OpenAI-compatible server. A [`probe`] or a [`bench`](mod@bench)
+//! is a workload plus a verdict, and a [`report`] shows it as text or as one self-contained page.
 //!
+//! Invariants:
+//! - Every request goes through HTTP, also to an engine in this process.
 //! - A seed fixes a workload's lengths and times, and a nonce fixes its tokens.
+//! - A request that should be cold is checked to have been, and a condition counts only if it was seen to occur.
+//! - A failure is an error or is counted as one. It is never a mismatch, and never dropped.
 //! - Text from a model, a server or a file stays text in every output.
 
+pub mod bench;
+pub mod client;
+pub mod driver;
 mod error;
+mod flags;
+mod prefixes;
+pub mod probe;
+mod progress;
+mod quantile;
 pub mod report;
+pub mod target;
 pub mod workload;
 
 pub use error::LabError;
+pub use progress::Progress;
+pub use quantile::{Percentiles, quantile};
+
+/// What a command found. It serializes as the command's JSON.
+pub trait Findings: serde::Serialize {
+    /// The same, for people.
+    fn report(&self) -> report::Report;
+
+    /// What the process exits with.
+    fn exit_code(&self) -> u8 {
+        0
+    }
+}

@@ -1,0 +1,200 @@
+//! Finds the requests of a run that should have been cold and were not.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::rows::{self, Sample};
+use crate::prefixes::GRAIN;
+use crate::report::{Axis, Mark, Plot, Report, Table, Tone, figure, or_dash};
+use crate::target::FORMAT_VERSION;
+use crate::{Findings, LabError, quantile};
+
+/// A hit may be this much longer than the run explains: shared prefixes are counted in grains, and may go on by chance.
+const SLACK_TOKENS: f64 = 2.0 * GRAIN as f64;
+/// Queueing spreads the rates of cold requests widely but evenly, so only a jump this large shows a cache.
+const RATE_JUMP: f64 = 10.0;
+
+/// A request that was served from a cache which the run had not filled.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Contaminated {
+    user_id: u64,
+    question_id: u64,
+    prompt_tokens: u64,
+    ttft_s: Option<f64>,
+    cached_tokens: Option<u64>,
+    implied_tokens_per_s: Option<f64>,
+    reason: String,
+}
+
+#[derive(Serialize)]
+struct Audit {
+    format_version: u32,
+    file: PathBuf,
+    requests: usize,
+    /// How many of them could be judged.
+    checked: usize,
+    contaminated: Vec<Contaminated>,
+    #[serde(skip)]
+    rates: Vec<(f64, f64)>,
+}
+
+/// Checks a finished run, ours or LMBenchmark's, from its CSV file.
+pub fn audit(path: &Path) -> Result<impl Findings + use<>, LabError> {
+    let samples = rows::read(path)?;
+    let judged =
+        |sample: &&Sample| sample.cold_rate().is_some() || sample.cached_tokens.and(sample.reusable_tokens).is_some();
+    let checked = samples.iter().filter(judged).count();
+    if checked == 0 {
+        return Err(LabError::file(path, "it has no finished first-round request to check"));
+    }
+    let rates = samples.iter().filter_map(|sample| Some((sample.user_id, sample.cold_rate()?))).collect();
+    let contaminated = contaminated(&samples);
+    Ok(Audit {
+        format_version: FORMAT_VERSION,
+        file: path.to_owned(),
+        requests: samples.len(),
+        checked,
+        contaminated,
+        rates,
+    })
+}
+
+impl Sample {
+    /// Whether most of the prompt was new.
+    fn should_be_cold(&self) -> bool {
+        self.reusable_tokens.map_or(self.question_id <= 1.0, |reusable| reusable < self.prompt_tokens / 2.0)
+    }
+
+    /// The prefill rate that its TTFT implies, if it should have been cold.
+    fn cold_rate(&self) -> Option<f64> {
+        let new_tokens = self.prompt_tokens - self.reusable_tokens.unwrap_or(0.0);
+        self.ttft.filter(|_| self.should_be_cold()).map(|ttft| new_tokens / ttft.max(1e-6))
+    }
+}
+
+/// Goes by a request's cached tokens where it has them, and else by the prefill rate that its TTFT implies.
+pub(super) fn contaminated(samples: &[Sample]) -> Vec<Contaminated> {
+    let first_hits = samples.iter().filter(|sample| sample.should_be_cold()).filter_map(|sample| sample.cached_tokens);
+    let usual_hit = quantile(first_hits, 0.5).unwrap_or(0.0) + SLACK_TOKENS;
+    let fastest = fastest_cold_rate(samples);
+    let reason = |sample: &Sample| match (sample.cached_tokens, sample.reusable_tokens) {
+        (Some(cached), Some(reusable)) => (cached >= reusable + SLACK_TOKENS)
+            .then(|| format!("{} tokens were cached, and the run shared only {}", figure(cached), figure(reusable))),
+        // The file does not say how long the shared system prompt is. It is what a first round usually finds.
+        (Some(cached), None) => {
+            let allowed = usual_hit.clamp(0.5 * sample.prompt_tokens, 0.9 * sample.prompt_tokens);
+            (sample.should_be_cold() && cached > allowed)
+                .then(|| format!("{} tokens were cached in a first round", figure(cached)))
+        }
+        (None, _) => sample.cold_rate().zip(fastest).filter(|(rate, fastest)| rate > fastest).map(|(rate, fastest)| {
+            format!("its TTFT implies {} tokens/s, and cold requests reach {}", figure(rate), figure(fastest))
+        }),
+    };
+    let flagged = samples.iter().filter_map(|sample| {
+        Some(Contaminated {
+            reason: reason(sample)?,
+            user_id: sample.user_id as u64,
+            question_id: sample.question_id as u64,
+            prompt_tokens: sample.prompt_tokens as u64,
+            ttft_s: sample.ttft,
+            cached_tokens: sample.cached_tokens.map(|tokens| tokens as u64),
+            implied_tokens_per_s: sample.cold_rate(),
+        })
+    });
+    flagged.collect()
+}
+
+/// The rate below the first jump. A jump within the slowest quarter is a stall, and is passed over.
+fn fastest_cold_rate(samples: &[Sample]) -> Option<f64> {
+    let mut rates: Vec<_> = samples.iter().filter_map(Sample::cold_rate).collect();
+    rates.sort_by(f64::total_cmp);
+    rates.windows(2).skip(rates.len() / 4).find(|pair| pair[1] > RATE_JUMP * pair[0]).map(|pair| pair[0])
+}
+
+/// Adds the finding that some requests were contaminated, if any were.
+pub(super) fn conclude(report: &mut Report, flagged: &[Contaminated]) {
+    if flagged.is_empty() {
+        return;
+    }
+    let mut table = Table::new("Contaminated requests", ["User", "Question", "Prompt tokens", "TTFT ms", "Why"]);
+    for row in flagged {
+        let (tokens, ttft) = (figure(row.prompt_tokens as f64), or_dash(row.ttft_s, |seconds| figure(seconds * 1e3)));
+        table.row([row.user_id.to_string(), row.question_id.to_string(), tokens, ttft, row.reason.clone()]);
+    }
+    let count = flagged.len();
+    let text = format!(
+        "Contaminated: an earlier run had warmed the cache for {count} of the requests. Repeat it with new prompts."
+    );
+    report.table(table).conclusion(Tone::Bad, text);
+}
+
+impl Findings for Audit {
+    fn report(&self) -> Report {
+        let mut report = Report::new("Contamination audit");
+        report
+            .fact("File", self.file.display())
+            .fact("Checked", format!("{} of {} requests", self.checked, self.requests));
+        let plot =
+            Plot::new("Prefill rate implied by each cold request", Axis::linear("User"), Axis::log("Tokens a second"));
+        report.plot(plot.series("", Mark::Dots, self.rates.iter().copied()));
+        conclude(&mut report, &self.contaminated);
+        if self.contaminated.is_empty() {
+            report.conclusion(Tone::Good, "No request shows a sign of contamination.");
+        }
+        report
+    }
+
+    fn exit_code(&self) -> u8 {
+        u8::from(!self.contaminated.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flagged_users(csv: &str) -> Result<Vec<u64>, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, csv).unwrap();
+        let samples = rows::read(file.path()).map_err(|error| error.to_string())?;
+        Ok(contaminated(&samples).iter().map(|row| row.user_id).collect())
+    }
+
+    /// First rounds of 20,000 tokens, as a spreadsheet saves them.
+    fn first_rounds(more_columns: &str, rows: &[&str]) -> String {
+        let rows = rows.iter().zip(1..).map(|(row, user)| format!("20000.0,{user},1,{row}\r\n\r\n"));
+        format!("\u{feff}prompt_tokens,user_id,question_id,ttft{more_columns}\r\n{}", rows.collect::<String>())
+    }
+
+    #[test]
+    fn only_requests_that_a_cache_must_have_served_are_flagged() {
+        let cases: [(String, &[u64]); 8] = [
+            (first_rounds("", &["4", "8", "16", "40", "60", "70", "80"]), &[]),
+            (first_rounds("", &["4", "0.06", "16", "40", "60", "70", "80"]), &[2]),
+            (first_rounds("", &["4", "0.06", "0.07", "0.05", "8"]), &[2, 3, 4]),
+            (first_rounds("", &["4", "5", "900", "6", ""]), &[]),
+            (first_rounds("", &["4", "5"]) + "20100,1,2,0.01\n", &[]),
+            (first_rounds(",cached_tokens", &["4,0", "0.1,992", "4,19968", "5,992"]), &[3]),
+            (first_rounds(",cached_tokens", &["1,19968", "1,19968"]), &[1, 2]),
+            (first_rounds(",cached_tokens,reusable_tokens", &["4,992,0", "4,992,992", "0.1,19968,19984"]), &[1]),
+        ];
+        for (csv, expected) in cases {
+            assert_eq!(flagged_users(&csv).unwrap(), expected, "{csv}");
+        }
+    }
+
+    #[test]
+    fn a_bad_file_is_refused_with_its_line() {
+        let header = "prompt_tokens,user_id,question_id,ttft\n";
+        let cases = [
+            ("a,b\n1,2\n".to_owned(), "no column prompt_tokens"),
+            (format!("{header}1,1,1,1\n1,1,1,soon\n"), "line: 3"),
+            (format!("{header}NaN,1,1,1\n"), "line 2"),
+        ];
+        for (csv, expected) in cases {
+            let message = flagged_users(&csv).unwrap_err();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

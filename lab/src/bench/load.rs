@@ -1,0 +1,224 @@
+//! What the benchmarks of load share: a workload is played, summed up and checked for contamination.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::audit::{self, Contaminated};
+use super::rows::{self, Row, Sample};
+use crate::client::{Cached, Detail};
+use crate::driver::{Driver, Occupancy, Played};
+use crate::report::{Axis, Mark, Plot, Report, Table, Tone, count, figure, or_dash, percent, ttft_by_tier};
+use crate::target::{Pools, Setup, Target};
+use crate::workload::Workload;
+use crate::{Findings, LabError, Percentiles};
+
+/// What a shell reports for a process that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+/// The flags of every benchmark of load.
+#[derive(Debug, Clone, clap::Args)]
+pub(super) struct LoadFlags {
+    /// Write a row for each request to this file, in LMBenchmark's columns
+    #[arg(long, value_name = "FILE", visible_alias = "out")]
+    csv: Option<PathBuf>,
+}
+
+/// A workload, and how it came about.
+pub(super) struct Plan {
+    pub name: &'static str,
+    /// The flags that give this workload.
+    pub sizes: String,
+    pub workload: Workload,
+    pub pools: Pools,
+}
+
+#[derive(Serialize)]
+pub(super) struct Outcome {
+    #[serde(flatten)]
+    setup: Setup,
+    workload: &'static str,
+    sizes: String,
+    #[serde(flatten)]
+    summary: Summary,
+    /// The requests that had not ended when Ctrl-C came.
+    unfinished: usize,
+    contaminated: Vec<Contaminated>,
+    occupancy: Vec<Occupancy>,
+    rows: Vec<Row>,
+    #[serde(skip)]
+    played: Played,
+}
+
+/// The figures of a run. Times and tokens are those of the requests that succeeded.
+#[derive(Serialize)]
+struct Summary {
+    requests: usize,
+    failed: usize,
+    duration_s: f64,
+    requests_per_s: f64,
+    output_tokens_per_s: f64,
+    ttft_ms: Option<Percentiles>,
+    /// Each request's mean time for a token after its first.
+    time_per_token_ms: Option<Percentiles>,
+    inter_token_ms: Option<Percentiles>,
+    latency_ms: Option<Percentiles>,
+    prompt_tokens: usize,
+    output_tokens: usize,
+    #[serde(flatten)]
+    cached: Cached,
+    prefix_hit_rate: Option<f64>,
+    /// The hit rate of one cache that never evicts.
+    hit_ceiling: f64,
+    outputs_digest: String,
+}
+
+impl LoadFlags {
+    /// Plays the plan to its end, or until Ctrl-C.
+    pub async fn run(&self, target: &Target, plan: Plan) -> Result<Outcome, LabError> {
+        let Plan { name, sizes, workload, pools } = plan;
+        // A file that cannot be written should not cost a whole run.
+        self.csv.iter().try_for_each(|path| rows::write(path, &[]))?;
+        tracing::info!("sending {} requests with {sizes}", workload.turns());
+        let session = target.start(workload.longest_context(), pools).await?;
+        for client in &session.clients {
+            client.complete(&target.warm_up().await?).await?;
+        }
+        let lexicon = target.lexicon(&target.nonce.part(name)).await?;
+        let driver =
+            Driver { clients: &session.clients, workload: &workload, lexicon: &lexicon, detail: Detail::Timing };
+        let played = driver.play(tokio::signal::ctrl_c()).await;
+
+        let rows = rows::rows(&played);
+        self.csv.iter().try_for_each(|path| rows::write(path, &rows))?;
+        if let (None, Some(error)) = (played.answered().next(), first_error(&played)) {
+            return Err(LabError::AllFailed(error.to_owned()));
+        }
+        Ok(Outcome {
+            setup: session.stop().await,
+            workload: name,
+            sizes,
+            summary: Summary::of(&played),
+            unfinished: workload.turns() - played.records.len(),
+            contaminated: audit::contaminated(&rows.iter().map(Sample::from).collect::<Vec<_>>()),
+            occupancy: played.occupancy.clone(),
+            rows,
+            played,
+        })
+    }
+}
+
+fn first_error(played: &Played) -> Option<&str> {
+    played.records.iter().find_map(|record| record.answer.as_ref().err().map(String::as_str))
+}
+
+fn milliseconds(times: impl Iterator<Item = Duration>) -> Option<Percentiles> {
+    Percentiles::of(times.map(|time| time.as_secs_f64() * 1e3))
+}
+
+impl Summary {
+    fn of(played: &Played) -> Self {
+        let (records, answers) = (played.answered().map(|pair| pair.0), played.answered().map(|pair| pair.1));
+        let duration_s = played.records.iter().map(|record| record.ended).max().unwrap_or_default().as_secs_f64();
+        let prompt_tokens = records.clone().map(|record| record.prompt_tokens).sum();
+        let output_tokens = answers.clone().map(|answer| answer.tokens).sum();
+        // vLLM leaves out a count of zero, so a count is unknown only if no reply has one.
+        let total =
+            |part: fn(Cached) -> Option<usize>| answers.clone().filter_map(|a| part(a.cached)).reduce(|a, b| a + b);
+        let cached = Cached { total: total(|c| c.total), device: total(|c| c.device), host: total(|c| c.host) };
+        let share = |tokens: usize| tokens as f64 / prompt_tokens as f64;
+        Self {
+            requests: played.records.len(),
+            failed: played.records.len() - answers.clone().count(),
+            duration_s,
+            requests_per_s: answers.clone().count() as f64 / duration_s,
+            output_tokens_per_s: output_tokens as f64 / duration_s,
+            ttft_ms: milliseconds(answers.clone().map(|answer| answer.ttft)),
+            time_per_token_ms: milliseconds(answers.clone().filter_map(|answer| answer.time_per_token())),
+            inter_token_ms: milliseconds(answers.clone().flat_map(|answer| answer.gaps.iter().copied())),
+            latency_ms: milliseconds(records.clone().map(|record| record.ended - record.sent)),
+            prompt_tokens,
+            output_tokens,
+            cached,
+            prefix_hit_rate: cached.total.map(share),
+            hit_ceiling: share(records.map(|record| record.ceiling_tokens).sum()),
+            outputs_digest: played.outputs_digest(),
+        }
+    }
+
+    fn throughput(&self) -> Table {
+        let mut table = Table::new("Throughput", ["Requests", "Failed", "Seconds", "Requests/s", "Output tokens/s"]);
+        let rates = [self.duration_s, self.requests_per_s, self.output_tokens_per_s].map(figure);
+        table.row([self.requests, self.failed].map(count).into_iter().chain(rates));
+        table
+    }
+
+    fn times(&self) -> Table {
+        let mut table = Table::new("Times in ms", ["", "Mean", "p50", "p90", "p95", "p99", "Max"]);
+        let times = [
+            ("To first token", self.ttft_ms),
+            ("Per token", self.time_per_token_ms),
+            ("Between tokens", self.inter_token_ms),
+            ("Whole request", self.latency_ms),
+        ];
+        for (name, time) in times.into_iter().filter_map(|(name, time)| Some((name, time?))) {
+            let Percentiles { mean, p50, p90, p95, p99, max } = time;
+            table.row([name.to_owned()].into_iter().chain([mean, p50, p90, p95, p99, max].map(figure)));
+        }
+        table
+    }
+
+    fn hits(&self) -> Table {
+        let mut table = Table::new("Cache hits", ["Prompt tokens", "Cached", "Device", "Host", "Hit rate", "Ceiling"]);
+        let tokens = [Some(self.prompt_tokens), self.cached.total, self.cached.device, self.cached.host];
+        let rates = [or_dash(self.prefix_hit_rate, percent), percent(self.hit_ceiling)];
+        table.row(tokens.map(|tokens| or_dash(tokens, count)).into_iter().chain(rates));
+        table
+    }
+}
+
+impl Outcome {
+    fn plot(&self, report: &mut Report) {
+        let seconds = || Axis::linear("Seconds into the run");
+        let requests = self.played.answered().map(|(record, answer)| {
+            (record.sent.as_secs_f64(), answer.ttft.as_secs_f64(), record.prompt_tokens, answer.cached)
+        });
+        report.plot(ttft_by_tier(seconds(), requests));
+        if !self.occupancy.is_empty() {
+            let tier = |share: fn(&Occupancy) -> Option<f64>| {
+                self.occupancy.iter().filter_map(move |sample| Some((sample.time_s, 100.0 * share(sample)?)))
+            };
+            let plot = Plot::new("Tier occupancy", seconds(), Axis::linear("Percent that holds cached blocks"));
+            let plot = plot.series("device tier", Mark::Line, tier(|sample| Some(sample.device)));
+            report.plot(plot.series("host tier", Mark::Line, tier(|sample| sample.host)));
+        }
+    }
+}
+
+impl Findings for Outcome {
+    fn report(&self) -> Report {
+        let summary = &self.summary;
+        let mut report = self.setup.report(&format!("Benchmark: {}", self.workload));
+        report.fact("Sizes", &self.sizes).fact("Outputs", &summary.outputs_digest);
+        report.table(summary.throughput()).table(summary.times()).table(summary.hits());
+        self.plot(&mut report);
+        audit::conclude(&mut report, &self.contaminated);
+        if let Some(error) = first_error(&self.played) {
+            let (failed, requests) = (summary.failed, summary.requests);
+            report.conclusion(Tone::Bad, format!("{failed} of {requests} requests failed, the first with: {error}"));
+        }
+        if self.unfinished > 0 {
+            report.conclusion(Tone::Doubtful, format!("Interrupted: {} more requests had not ended.", self.unfinished));
+        }
+        report
+    }
+
+    fn exit_code(&self) -> u8 {
+        if self.unfinished > 0 {
+            INTERRUPTED
+        } else {
+            u8::from(self.summary.failed > 0 || !self.contaminated.is_empty())
+        }
+    }
+}

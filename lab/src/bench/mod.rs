@@ -1,0 +1,13 @@
+//! Benchmarks: load, and its figures.
+
+mod agents;
+mod audit;
+mod load;
+mod multi_round;
+mod rows;
+mod speed;
+
+pub use agents::AgentsBench;
+pub use audit::audit;
+pub use multi_round::MultiRoundBench;
+pub use speed::Speed;

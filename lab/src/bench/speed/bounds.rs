@@ -1,0 +1,77 @@
+//! The fastest that a device could do each kind of work, from its ceilings and the model's shape.
+
+use std::fmt;
+
+use rekindle_kernels::Backend;
+use serde::Serialize;
+
+use super::measure::Sample;
+use super::{Kind, Work};
+use crate::LabError;
+use crate::report::figure;
+use crate::target::Own;
+
+/// What the device was measured to do at best.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub(super) struct Ceilings {
+    memory_bytes_per_s: f64,
+    flops_per_s: f64,
+    copy_bytes_per_s: f64,
+}
+
+/// The ceilings, and the work that no implementation of the model can avoid.
+pub(super) struct Bounds {
+    pub ceilings: Ceilings,
+    layer_weights: f64,
+    head_weights: f64,
+    /// The arithmetic for one token to attend to another, over all layers.
+    attention_flops: f64,
+    token_bytes: f64,
+}
+
+impl Bounds {
+    /// Call this before the engine starts, while the device is idle.
+    pub fn measure(own: &Own) -> Result<Self, LabError> {
+        let backend = Backend::new(&own.config.backend).map_err(LabError::own)?;
+        let measured = rekindle_kernels::ceilings(&backend).map_err(LabError::own)?;
+        let rekindle_kernels::Ceilings { memory_bytes_per_s, flops_per_s, copy_bytes_per_s } = measured;
+        let model = &own.model.config;
+        Ok(Self {
+            ceilings: Ceilings { memory_bytes_per_s, flops_per_s, copy_bytes_per_s },
+            layer_weights: own.layer_weights(),
+            head_weights: (model.vocab_size * model.hidden_size) as f64,
+            attention_flops: (4 * model.layers * model.heads * model.head_dim) as f64,
+            token_bytes: own.token_bytes() as f64,
+        })
+    }
+
+    /// The rate that `sample` would have had at the ceilings.
+    pub fn tokens_per_s(&self, work: Work, sample: &Sample) -> f64 {
+        let (prompt, depth) = (sample.prompt_tokens as f64, sample.mean_depth);
+        match work.kind {
+            Kind::Prefill => prompt / self.step_s(prompt, 1.0, depth),
+            Kind::Decode => 1.0 / self.step_s(1.0, 1.0, depth),
+            Kind::Batch => work.size as f64 / self.step_s(work.size as f64, work.size as f64, depth),
+            // The copy, and then one token's step over all that was copied.
+            Kind::Restore => {
+                prompt / (prompt * self.token_bytes / self.ceilings.copy_bytes_per_s + self.step_s(1.0, 1.0, prompt))
+            }
+        }
+    }
+
+    /// The longer of a step's arithmetic and its reading of the weights and the KV, each once.
+    fn step_s(&self, tokens: f64, sequences: f64, depth: f64) -> f64 {
+        let flops =
+            tokens * (2.0 * self.layer_weights + self.attention_flops * depth) + sequences * 2.0 * self.head_weights;
+        let bytes = 2.0 * (self.layer_weights + self.head_weights) + sequences * depth * self.token_bytes;
+        (flops / self.ceilings.flops_per_s).max(bytes / self.ceilings.memory_bytes_per_s)
+    }
+}
+
+impl fmt::Display for Ceilings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [memory, flops, copy] =
+            [self.memory_bytes_per_s, self.flops_per_s, self.copy_bytes_per_s].map(|rate| figure(rate / 1e9));
+        write!(f, "memory {memory} GB/s, arithmetic {flops} GFLOP/s, copies {copy} GB/s")
+    }
+}

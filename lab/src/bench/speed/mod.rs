@@ -1,0 +1,230 @@
+//! `bench speed`: how fast a server prefills, decodes and restores, with nothing else to do.
+
+mod bounds;
+mod measure;
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use self::bounds::{Bounds, Ceilings};
+use self::measure::{Measurer, Sample};
+use crate::error::require;
+use crate::report::{Axis, Plot, Report, Table, count, figure, or_dash, percent};
+use crate::target::{Own, Pools, Setup, Target};
+use crate::{Findings, LabError, Progress, flags};
+
+/// Without `--repeats`, a figure is taken this often, but not again once it has had this much time.
+const REPEATS: (usize, Duration) = (3, Duration::from_secs(8));
+
+/// The speed benchmark.
+#[derive(Debug, Clone, clap::Args)]
+pub struct Speed {
+    /// Measure only these kinds of work
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
+    only: Option<Vec<Kind>>,
+    /// The prompt lengths to prefill
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "512,4096", value_parser = flags::length(1))]
+    prefill: Vec<usize>,
+    /// The context lengths after which one stream decodes
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "0,4096", value_parser = flags::length(0))]
+    depth: Vec<usize>,
+    /// The numbers of streams that decode together
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "8,32", value_parser = flags::count(1, 4096))]
+    streams: Vec<usize>,
+    /// The lengths in words of the prompts to restore
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1500", value_parser = flags::length(1))]
+    restore_words: Vec<usize>,
+    /// The tokens that each stream decodes
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = flags::length(2))]
+    tokens: usize,
+    /// Report the median of this many runs [default: 3, or fewer where a run takes long]
+    #[arg(long, value_name = "N", value_parser = flags::count(1, 1000))]
+    repeats: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Prefill,
+    Decode,
+    Batch,
+    Restore,
+}
+
+/// One thing to measure.
+#[derive(Debug, Clone, Copy, Serialize)]
+struct Work {
+    kind: Kind,
+    /// Tokens of the prompt, tokens of depth, streams, or words, by kind.
+    size: usize,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    #[serde(flatten)]
+    setup: Setup,
+    decoded_tokens: usize,
+    ceilings: Option<Ceilings>,
+    measurements: Vec<Measurement>,
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Serialize)]
+struct Measurement {
+    #[serde(flatten)]
+    work: Work,
+    #[serde(flatten)]
+    median: Sample,
+    /// The rate of every run, slowest first.
+    runs_tokens_per_s: Vec<f64>,
+    bound_tokens_per_s: Option<f64>,
+    share_of_bound: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Skipped {
+    #[serde(flatten)]
+    work: Work,
+    reason: String,
+}
+
+impl Speed {
+    /// Takes each measurement in turn. One that the server cannot show is listed as skipped.
+    pub async fn run(&self, target: &Target) -> Result<impl Findings + use<>, LabError> {
+        let bounds = target.as_own().map(Bounds::measure).transpose()?;
+        let work = self.work();
+        let mut contexts = Vec::new();
+        for &work in &work {
+            contexts.push(Measurer::context(target, work, self.tokens).await?);
+        }
+        // What does not fit is skipped, so only a dummy model, whose context stretches, is told what is needed.
+        let stretches = target.as_own().is_some_and(Own::context_stretches);
+        let needed = contexts.iter().copied().max().filter(|_| stretches);
+        let session = target.start(needed.unwrap_or(0), Pools::default()).await?;
+        let measurer = Measurer::warmed_up(target, session.client(), self.tokens).await?;
+
+        let progress = Progress::new("speed", work.len());
+        let (mut measurements, mut skipped) = (Vec::new(), Vec::new());
+        for (work, context) in work.into_iter().zip(contexts) {
+            progress.doing(work.name());
+            let samples = match session.context() {
+                limit if context > limit => {
+                    Err(format!("it needs a context of {} tokens, not {}", count(context), count(limit)))
+                }
+                _ => self.repeat(&measurer, work).await?,
+            };
+            match samples {
+                Ok(samples) => measurements.push(Measurement::new(work, samples, bounds.as_ref())),
+                Err(reason) => skipped.push(Skipped { work, reason }),
+            }
+            progress.advance();
+        }
+        require(!measurements.is_empty(), skipped.iter().map(Skipped::describe).collect::<Vec<_>>().join(" "))?;
+        let ceilings = bounds.map(|bounds| bounds.ceilings);
+        Ok(Outcome { setup: session.stop().await, decoded_tokens: self.tokens, ceilings, measurements, skipped })
+    }
+
+    fn work(&self) -> Vec<Work> {
+        let sizes = [
+            (Kind::Prefill, &self.prefill),
+            (Kind::Decode, &self.depth),
+            (Kind::Batch, &self.streams),
+            (Kind::Restore, &self.restore_words),
+        ];
+        let chosen = sizes.into_iter().filter(|(kind, _)| self.only.as_ref().is_none_or(|only| only.contains(kind)));
+        chosen.flat_map(|(kind, sizes)| sizes.iter().map(move |&size| Work { kind, size })).collect()
+    }
+
+    /// At least one sample, or why the work cannot be measured here.
+    async fn repeat(&self, measurer: &Measurer<'_>, work: Work) -> Result<Result<Vec<Sample>, String>, LabError> {
+        let (start, mut samples) = (Instant::now(), Vec::new());
+        while samples.len() < self.repeats.unwrap_or(if start.elapsed() < REPEATS.1 { REPEATS.0 } else { 1 }) {
+            match measurer.sample(work, samples.len()).await? {
+                Ok(sample) => samples.push(sample),
+                Err(reason) => return Ok(Err(reason)),
+            }
+        }
+        Ok(Ok(samples))
+    }
+}
+
+impl Work {
+    fn name(self) -> String {
+        let size = count(self.size);
+        match self.kind {
+            Kind::Prefill => format!("Prefill, {size} tokens"),
+            Kind::Decode => format!("Decode at depth {size}"),
+            Kind::Batch => format!("Decode, {size} streams"),
+            Kind::Restore => format!("Restore, {size} words"),
+        }
+    }
+}
+
+impl Skipped {
+    fn describe(&self) -> String {
+        format!("{} was skipped: {}.", self.work.name(), self.reason)
+    }
+}
+
+impl Measurement {
+    /// Of two middle samples it takes the slower, so that every figure is one that was measured.
+    fn new(work: Work, mut samples: Vec<Sample>, bounds: Option<&Bounds>) -> Self {
+        samples.sort_by(|a, b| a.tokens_per_s.total_cmp(&b.tokens_per_s));
+        let median = samples[(samples.len() - 1) / 2];
+        let bound = bounds.map(|bounds| bounds.tokens_per_s(work, &median));
+        Self {
+            work,
+            median,
+            runs_tokens_per_s: samples.iter().map(|sample| sample.tokens_per_s).collect(),
+            bound_tokens_per_s: bound,
+            share_of_bound: bound.map(|bound| median.tokens_per_s / bound),
+        }
+    }
+
+    fn remark(&self) -> Option<String> {
+        let Sample { ttft_s, cold_ttft_s, speedup, prompt_tokens, concurrent_streams, .. } = self.median;
+        if let Some(streams) = concurrent_streams.filter(|&streams| streams < self.work.size) {
+            return Some(format!("{}: at most {streams} of them were decoding at once.", self.work.name()));
+        }
+        Some(format!(
+            "Restored, {} tokens reached the first token in {} ms, against {} ms cold: {} times as fast.",
+            count(prompt_tokens),
+            figure(ttft_s * 1e3),
+            figure(cold_ttft_s? * 1e3),
+            figure(speedup?)
+        ))
+    }
+}
+
+impl Findings for Outcome {
+    fn report(&self) -> Report {
+        let mut report = self.setup.report("Benchmark: speed");
+        if let Some(ceilings) = &self.ceilings {
+            report.fact("Ceilings", ceilings);
+        }
+        let mut table =
+            Table::new("Tokens a second", ["Work", "Median", "Slowest", "Fastest", "Runs", "Bound", "Share of bound"]);
+        for one in &self.measurements {
+            let runs = &one.runs_tokens_per_s;
+            let rates = [one.median.tokens_per_s, runs[0], runs[runs.len() - 1]].map(figure);
+            let rest =
+                [count(runs.len()), or_dash(one.bound_tokens_per_s, figure), or_dash(one.share_of_bound, percent)];
+            table.row([one.work.name()].into_iter().chain(rates).chain(rest));
+        }
+        report.table(table);
+        for note in
+            self.measurements.iter().filter_map(Measurement::remark).chain(self.skipped.iter().map(Skipped::describe))
+        {
+            report.note(note);
+        }
+        let rates = self.measurements.iter().map(|one| (one.work.name(), one.median.tokens_per_s));
+        report.plot(Plot::bars("Speed", Axis::log("Tokens a second"), rates));
+        if self.ceilings.is_some() {
+            let shares =
+                self.measurements.iter().filter_map(|one| Some((one.work.name(), 100.0 * one.share_of_bound?)));
+            report.plot(Plot::bars("Share of what the device allows", Axis::linear("Percent of the bound"), shares));
+        }
+        report
+    }
+}

@@ -1,0 +1,220 @@
+//! The one load driver: it plays a workload against live servers, in real time.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use serde::Serialize;
+
+use crate::Progress;
+use crate::client::{Cached, Client, Completion, Detail, Prompt, Reply};
+use crate::prefixes::{Chain, Prefixes};
+use crate::workload::{Conversation, Lexicon, Segment, SegmentId, Turn, Workload};
+
+/// The tiers are read this often at first, and ever less often in a long run.
+const SAMPLE_EVERY: Duration = Duration::from_millis(250);
+
+/// What to play, and against whom.
+pub struct Driver<'a> {
+    /// The workers, among which conversations take turns.
+    pub clients: &'a [Client],
+    pub workload: &'a Workload,
+    pub lexicon: &'a Lexicon,
+    /// With digests, [`Played::outputs_digest`] covers every bit of every logit.
+    pub detail: Detail,
+}
+
+/// What came of a workload.
+#[derive(Debug, Clone)]
+pub struct Played {
+    pub started: SystemTime,
+    /// In the workload's order. If the run was stopped, the requests that had not ended are missing.
+    pub records: Vec<Record>,
+    /// Empty unless the servers report their tiers.
+    pub occupancy: Vec<Occupancy>,
+}
+
+/// What came of one turn. Times count from the start of the run.
+#[derive(Debug, Clone)]
+pub struct Record {
+    pub conversation: usize,
+    pub turn: usize,
+    pub worker: usize,
+    pub sent: Duration,
+    pub ended: Duration,
+    pub prompt_tokens: usize,
+    /// The leading tokens that had been sent or generated before it left: the hit of a cache that never evicts.
+    pub ceiling_tokens: usize,
+    /// The leading tokens that it shared with another request by the time it ended. A longer hit came from outside
+    /// the run.
+    pub reusable_tokens: usize,
+    /// The answer, or why there was none.
+    pub answer: Result<Answer, String>,
+}
+
+/// How an answer came.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    pub ttft: Duration,
+    /// The times between its tokens.
+    pub gaps: Vec<Duration>,
+    pub tokens: usize,
+    pub cached: Cached,
+    /// Empty if the server gives none.
+    pub token_ids: Vec<u32>,
+    /// A hash of its text, its ids and, if they were asked for, its logits digests.
+    pub digest: blake3::Hash,
+}
+
+/// The share of each tier that held cached blocks at one time, over all workers.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Occupancy {
+    pub time_s: f64,
+    pub device: f64,
+    pub host: Option<f64>,
+}
+
+/// The state that conversations share. They all run on one task, and none holds a borrow across an await.
+struct Run<'a> {
+    driver: &'a Driver<'a>,
+    start: Instant,
+    sent: RefCell<Prefixes>,
+    records: RefCell<Vec<Record>>,
+    progress: Progress,
+}
+
+impl Driver<'_> {
+    /// Plays until every turn has ended or `stop` resolves. A request that fails is recorded, and its conversation goes on.
+    pub async fn play(&self, stop: impl Future) -> Played {
+        let (started, start) = (SystemTime::now(), Instant::now());
+        let progress = Progress::new("requests", self.workload.turns());
+        let run = Run { driver: self, start, sent: RefCell::default(), records: RefCell::default(), progress };
+        let conversations = self.workload.conversations.iter().enumerate();
+        let conversations: FuturesUnordered<_> = conversations.map(|(index, one)| run.converse(index, one)).collect();
+        let mut occupancy = Vec::new();
+        tokio::select! {
+            _ = conversations.count() => {}
+            _ = run.watch_tiers(&mut occupancy) => {}
+            _ = stop => {}
+        }
+        let mut records = run.records.take();
+        records.sort_by_key(|record| (record.conversation, record.turn));
+        Played { started, records, occupancy }
+    }
+}
+
+impl Run<'_> {
+    async fn converse(&self, index: usize, conversation: &Conversation) {
+        let (mut history, mut previous) = (Vec::new(), None);
+        for (turn_index, turn) in conversation.turns.iter().enumerate() {
+            let due = previous.map_or(conversation.arrival, |(sent, ended)| turn.departure(sent, ended));
+            tokio::time::sleep(due.saturating_sub(self.start.elapsed())).await;
+            history = turn.prompt(self.driver.lexicon, history);
+            let record = self.ask(index, turn_index, turn, &mut history).await;
+            previous = Some((record.sent, record.ended));
+            self.records.borrow_mut().push(record);
+            self.progress.advance();
+        }
+    }
+
+    /// Sends `tokens`, and appends the answer to them.
+    async fn ask(&self, conversation: usize, index: usize, turn: &Turn, tokens: &mut Vec<u32>) -> Record {
+        let (prompt_tokens, chain) = (tokens.len(), Chain::of(tokens));
+        let ceiling_tokens = self.sent.borrow().longest(&chain, 1);
+        self.sent.borrow_mut().insert(&chain);
+        let worker = conversation % self.driver.clients.len();
+        let client = &self.driver.clients[worker];
+        let completion = Completion {
+            detail: self.driver.detail,
+            workflow: Some(self.driver.workload.conversations[conversation].key.clone()),
+            ..Completion::new(Prompt::Tokens(tokens.clone()), turn.answer_tokens)
+        };
+
+        let sent = self.start.elapsed();
+        let reply = client.complete(&completion).await;
+        let ended = self.start.elapsed();
+        let reusable_tokens = self.sent.borrow().longest(&chain, 2);
+        tokens.extend(self.answer_ids(client, reply.as_ref().ok(), turn).await);
+        self.sent.borrow_mut().insert(&Chain::of(tokens));
+        let answer = reply.map(|reply| Answer::of(&reply)).map_err(|error| error.to_string());
+        Record {
+            conversation,
+            turn: index,
+            worker,
+            sent,
+            ended,
+            prompt_tokens,
+            ceiling_tokens,
+            reusable_tokens,
+            answer,
+        }
+    }
+
+    /// The ids that the server gave, or else those of its text, or else stand-ins; never more than were asked for.
+    async fn answer_ids(&self, client: &Client, reply: Option<&Reply>, turn: &Turn) -> impl Iterator<Item = u32> {
+        let ids = match reply.map(|reply| (reply.all_token_ids(), &reply.text)) {
+            Some((Some(ids), _)) => Some(ids.to_vec()),
+            Some((None, text)) => client.tokenize(text).await.ok().flatten(),
+            None => None,
+        };
+        let stand_in = Segment { id: SegmentId(u64::MAX), tokens: turn.answer_tokens };
+        ids.unwrap_or_else(|| self.driver.lexicon.spell(stand_in).collect()).into_iter().take(turn.answer_tokens)
+    }
+
+    /// Never resolves.
+    async fn watch_tiers(&self, samples: &mut Vec<Occupancy>) {
+        loop {
+            let metrics = futures::future::join_all(self.driver.clients.iter().map(Client::metrics)).await;
+            let total = |name, tier| metrics.iter().map(|one| one.sum(name, tier)).sum::<Option<f64>>();
+            let share = |tier| {
+                let capacity = total("rekindle:kv_capacity_blocks", tier).filter(|&blocks| blocks > 0.0)?;
+                Some(total("rekindle:kv_cached_blocks", tier)? / capacity)
+            };
+            let Some(device) = share("tier=\"device\"") else { return std::future::pending().await };
+            let elapsed = self.start.elapsed();
+            samples.push(Occupancy { time_s: elapsed.as_secs_f64(), device, host: share("tier=\"host\"") });
+            tokio::time::sleep(SAMPLE_EVERY.max(elapsed / 100)).await;
+        }
+    }
+}
+
+impl Answer {
+    fn of(reply: &Reply) -> Self {
+        let content = format!("{:?}{:?}{:?}", reply.text, reply.token_ids, reply.digests);
+        Self {
+            ttft: reply.ttft(),
+            gaps: reply.arrivals.windows(2).map(|pair| pair[1] - pair[0]).collect(),
+            tokens: reply.tokens(),
+            cached: reply.cached,
+            token_ids: reply.token_ids.clone(),
+            digest: blake3::hash(content.as_bytes()),
+        }
+    }
+
+    /// The time from the first token to the last.
+    pub fn generation_time(&self) -> Duration {
+        self.gaps.iter().sum()
+    }
+
+    /// The mean time for each token after the first, if there was one.
+    pub fn time_per_token(&self) -> Option<Duration> {
+        self.generation_time().checked_div(self.tokens.saturating_sub(1) as u32)
+    }
+}
+
+impl Played {
+    /// The requests that succeeded.
+    pub fn answered(&self) -> impl Iterator<Item = (&Record, &Answer)> + Clone {
+        self.records.iter().filter_map(|record| Some((record, record.answer.as_ref().ok()?)))
+    }
+
+    /// A hash of all answers. Two runs with one nonce share it if, and only if, their answers were the same.
+    pub fn outputs_digest(&self) -> String {
+        let mut hasher = blake3::Hasher::new();
+        for record in &self.records {
+            hasher.update(record.answer.as_ref().map_or(&[0; 32], |answer| answer.digest.as_bytes()));
+        }
+        hasher.finalize().to_hex()[..32].to_owned()
+    }
+}

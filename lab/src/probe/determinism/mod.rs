@@ -1,0 +1,248 @@
+//! Does one prompt get the same bits under every condition that a server can put it in?
+
+mod conditions;
+mod engines;
+
+use serde::Serialize;
+
+use super::evidence::{self, Evidence, Mismatch};
+use super::{Judgement, Verdict};
+use crate::client::{Client, Completion, Reply};
+use crate::report::{Report, Table};
+use crate::target::{Pools, Setup, Size, Target};
+use crate::workload::Nonce;
+use crate::{Findings, LabError, Progress, flags};
+
+/// The default prompt takes about this long to compute, which the probe does some twenty times.
+const SECONDS_PER_PROMPT: f64 = 1.25;
+/// The default prompt spans two of the largest blocks, and at most several of attention's splits.
+const PROMPT_TOKENS: (usize, usize) = (280, 4200);
+
+/// The determinism probe.
+#[derive(Debug, Clone, clap::Args)]
+pub struct Determinism {
+    /// The length of the prompt [default: what suits the context and the device]
+    #[arg(long, value_name = "N", value_parser = flags::length(8))]
+    prompt_tokens: Option<usize>,
+    /// Size the prompt in random words instead
+    #[arg(long, value_name = "N", conflicts_with = "prompt_tokens", value_parser = flags::length(1))]
+    words: Option<usize>,
+    /// The exact length of the answer
+    #[arg(long, default_value_t = 24, value_name = "N", value_parser = flags::length(2))]
+    tokens: usize,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    #[serde(flatten)]
+    judgement: Judgement,
+    #[serde(flatten)]
+    setup: Setup,
+    evidence: Evidence,
+    prompt_tokens: usize,
+    completion_tokens: usize,
+    /// The fingerprint of the baseline, for comparing runs that have one nonce.
+    sha: String,
+    conditions: Vec<Condition>,
+}
+
+/// What came of one condition.
+#[derive(Serialize)]
+struct Condition {
+    name: String,
+    status: Status,
+    /// Whether the condition was seen to occur.
+    occurred: bool,
+    /// How that was seen, or why it was not.
+    detail: String,
+    mismatch: Option<Mismatch>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Equal,
+    Differs,
+    Skipped,
+}
+
+/// What shows that a condition occurred, or why nothing does.
+enum Proof {
+    Seen(String),
+    /// It was tried, and the server did not show it.
+    Unseen(String),
+    /// It has no meaning here.
+    Impossible(&'static str),
+}
+
+/// The probe under way.
+struct Trial<'a> {
+    target: &'a Target,
+    /// The request whose answer is compared, and its cold, solitary answer.
+    subject: Completion,
+    baseline: Reply,
+    conditions: Vec<Condition>,
+    /// The conditions that were tried and not seen.
+    unseen: Vec<String>,
+    progress: Progress,
+}
+
+impl Determinism {
+    /// Takes a cold, solitary baseline, and compares the answer under each condition with it.
+    pub async fn run(&self, target: &Target) -> Result<impl Findings + use<>, LabError> {
+        let prompt = target.document("determinism", self.size(target).await?).await?;
+        let prompt_tokens = prompt.length();
+        tracing::info!("probing with --prompt-tokens {prompt_tokens} --tokens {}", self.tokens);
+        let context = prompt_tokens + self.tokens;
+        // Small pools start quickly, and these still hold the subject beside all its neighbours.
+        let tokens = Some(3 * context + 2 * conditions::LONGEST_NEIGHBOUR_ANSWER);
+        let pools = Pools { device: tokens, host: tokens };
+        let session = target.start(context, pools).await?;
+        let variants = engines::variants(target, &session, context, pools)?;
+
+        let progress = Progress::new("determinism", conditions::COUNT + variants.len());
+        progress.doing("baseline");
+        let detail = evidence::negotiate(target, session.client()).await?;
+        let subject = cold(&Completion { detail, ..Completion::new(prompt, self.tokens) });
+        let baseline = session.client().complete(&subject).await?;
+        let mut trial = Trial { target, subject, baseline, conditions: Vec::new(), unseen: Vec::new(), progress };
+        let mut ended = trial.on_one_server(&session).await;
+        let setup = session.stop().await;
+        if ended.is_ok() {
+            ended = trial.on_other_engines(variants).await;
+        }
+
+        let judgement = trial.judge();
+        // A mismatch stands, whatever went wrong after it.
+        match ended {
+            Err(error) if judgement.verdict == Verdict::Violated => tracing::warn!("stopped early: {error}"),
+            ended => ended?,
+        }
+        let Trial { baseline, conditions, .. } = trial;
+        Ok(Outcome {
+            judgement,
+            setup,
+            evidence: Evidence::of(&baseline),
+            prompt_tokens: baseline.prompt_tokens.unwrap_or(prompt_tokens),
+            completion_tokens: baseline.tokens(),
+            sha: evidence::fingerprint(&baseline),
+            conditions,
+        })
+    }
+
+    async fn size(&self, target: &Target) -> Result<Size, LabError> {
+        if let Some(size) = self.words.map(Size::Words).or(self.prompt_tokens.map(Size::Tokens)) {
+            return Ok(size);
+        }
+        let in_time = ((target.pace().await? * SECONDS_PER_PROMPT) as usize).clamp(PROMPT_TOKENS.0, PROMPT_TOKENS.1);
+        // Half of a small context or pool is left to the neighbours. An odd length ends inside a block.
+        Ok(Size::Tokens(in_time.min((target.room() / 2).saturating_sub(self.tokens)).max(8) | 1))
+    }
+}
+
+/// The same request, cut off from everything in the cache.
+fn cold(completion: &Completion) -> Completion {
+    Completion { cache_salt: Some(Nonce::random().to_string()), cold: true, ..completion.clone() }
+}
+
+/// The same request, free to use what `completion` left in the cache.
+fn warm(completion: &Completion) -> Completion {
+    Completion { cold: false, ..completion.clone() }
+}
+
+impl Proof {
+    fn when(occurred: bool, detail: impl Into<String>) -> Self {
+        if occurred { Self::Seen(detail.into()) } else { Self::Unseen(detail.into()) }
+    }
+}
+
+impl Trial<'_> {
+    /// Sends `completion` and compares its answer with the baseline.
+    async fn compare(
+        &mut self,
+        name: &str,
+        client: &Client,
+        completion: &Completion,
+        proof: impl FnOnce(&Reply) -> Proof,
+    ) -> Result<(), LabError> {
+        self.progress.doing(name);
+        let reply = client.complete(completion).await?;
+        self.record(name, proof(&reply), evidence::compare(&self.baseline, &reply));
+        Ok(())
+    }
+
+    /// A mismatch counts even if its condition was not seen to occur: the request was the same.
+    fn record(&mut self, name: &str, proof: Proof, mismatch: Option<Mismatch>) {
+        let (occurred, detail) = match proof {
+            Proof::Seen(detail) => (true, detail),
+            Proof::Impossible(reason) => (false, reason.to_owned()),
+            Proof::Unseen(detail) => {
+                self.unseen.push(name.to_owned());
+                (false, detail)
+            }
+        };
+        let status = match (&mismatch, occurred) {
+            (Some(_), _) => Status::Differs,
+            (None, true) => Status::Equal,
+            (None, false) => Status::Skipped,
+        };
+        self.conditions.push(Condition { name: name.to_owned(), status, occurred, detail, mismatch });
+        self.progress.doing(name);
+        self.progress.advance();
+    }
+
+    fn judge(&self) -> Judgement {
+        let named = |status| {
+            let conditions = self.conditions.iter().filter(|condition| condition.status == status);
+            conditions.map(|condition| condition.name.as_str()).collect::<Vec<_>>()
+        };
+        let (equal, differing, skipped) = (named(Status::Equal), named(Status::Differs), named(Status::Skipped));
+        if !differing.is_empty() {
+            return Verdict::Violated.because(format!("The answer changed under: {}.", differing.join(", ")));
+        }
+        if self.baseline.cached.is_hit() {
+            return Verdict::Inconclusive.because("The baseline was not cold. Use a new --nonce.");
+        }
+        if self.target.as_own().is_some() && !self.unseen.is_empty() {
+            let unseen = self.unseen.join(", ");
+            return Verdict::Inconclusive
+                .because(format!("Nothing differed, but with these flags there was no: {unseen}."));
+        }
+        if !equal.iter().any(|name| conditions::TELLING.contains(name)) {
+            return Verdict::Inconclusive
+                .because("Nothing differed, but the server showed neither a cache hit nor a shared batch.");
+        }
+        let rest = if skipped.is_empty() { String::new() } else { format!(" Skipped: {}.", skipped.join(", ")) };
+        Verdict::Holds.because(format!("The answer was the same under {} conditions.{rest}", equal.len()))
+    }
+}
+
+impl Findings for Outcome {
+    fn report(&self) -> Report {
+        let mut table = Table::new("Against a cold, solitary run", ["Condition", "Answer", "What was seen"]);
+        let mut mismatches = Table::new("Differences", ["Condition", "Where, and by how much"]);
+        for condition in &self.conditions {
+            let status = match condition.status {
+                Status::Equal => "equal",
+                Status::Differs => "DIFFERS",
+                Status::Skipped => "skipped",
+            };
+            table.row([condition.name.clone(), status.to_owned(), condition.detail.clone()]);
+            if let Some(mismatch) = &condition.mismatch {
+                mismatches.row([condition.name.clone(), mismatch.to_string()]);
+            }
+        }
+        let mut report = self.setup.report("Determinism probe");
+        report.fact("Sizes", format!("--prompt-tokens {} --tokens {}", self.prompt_tokens, self.completion_tokens));
+        report.fact("Evidence", self.evidence.describe()).fact("Baseline", &self.sha).table(table);
+        if self.judgement.verdict == Verdict::Violated {
+            report.table(mismatches);
+        }
+        self.judgement.conclude(&mut report);
+        report
+    }
+
+    fn exit_code(&self) -> u8 {
+        self.judgement.verdict.exit_code()
+    }
+}

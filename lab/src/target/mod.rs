@@ -1,0 +1,162 @@
+//! What a probe or a benchmark runs against: an engine of our own, or servers that are running already.
+//!
+//! A [`Target`] can be asked what suits it before anything has started, because a probe sizes the pools of its own
+//! engine to its prompts. A [`Session`] is the target while it serves.
+
+mod own;
+mod prompts;
+mod setup;
+
+use rekindle_engine::Engine;
+
+pub use own::{Hosted, LaunchError, Launcher, Own, Pools};
+pub use prompts::Size;
+pub(crate) use setup::FORMAT_VERSION;
+pub use setup::Setup;
+
+use crate::LabError;
+use crate::client::{Access, Client, Completion};
+use crate::error::require;
+use crate::report::count;
+use crate::workload::Nonce;
+
+/// Default sizes assume this context where a server does not tell its own.
+const ASSUMED_CONTEXT: usize = 4096;
+
+/// The servers of a run, and what fixes its prompts.
+pub struct Target {
+    servers: Servers,
+    pub nonce: Nonce,
+    pub seed: u64,
+}
+
+enum Servers {
+    Own(Box<Own>),
+    /// At least one.
+    Remote(Vec<Client>),
+}
+
+/// A target that is serving.
+pub struct Session {
+    /// One for each worker, and at least one.
+    pub clients: Vec<Client>,
+    pub setup: Setup,
+    hosted: Option<(Engine, Hosted)>,
+}
+
+impl Target {
+    /// An engine of our own, which each session starts anew.
+    pub fn own(own: Own, nonce: Nonce, seed: u64) -> Self {
+        Self { servers: Servers::Own(Box::new(own)), nonce, seed }
+    }
+
+    /// The servers at `urls`, which must all answer.
+    pub async fn remote(urls: &[String], access: &Access, nonce: Nonce, seed: u64) -> Result<Self, LabError> {
+        require(!urls.is_empty(), "name a server with --url")?;
+        let clients = futures::future::try_join_all(urls.iter().map(|url| Client::connect(url, access))).await?;
+        Ok(Self { servers: Servers::Remote(clients), nonce, seed })
+    }
+
+    /// The engine, if it is ours to configure.
+    pub fn as_own(&self) -> Option<&Own> {
+        if let Servers::Own(own) = &self.servers { Some(own) } else { None }
+    }
+
+    /// The context that default sizes keep within.
+    pub fn room(&self) -> usize {
+        match &self.servers {
+            Servers::Own(own) => own.room(),
+            Servers::Remote(clients) => clients.iter().filter_map(Client::context).min().unwrap_or(ASSUMED_CONTEXT),
+        }
+    }
+
+    /// Roughly how many prompt tokens it computes in a second, for choosing default sizes. A remote server is timed,
+    /// and the result is rounded down to a power of four, so that two runs seldom choose differently.
+    pub async fn pace(&self) -> Result<f64, LabError> {
+        let client = match &self.servers {
+            Servers::Own(own) => return Ok(own.pace()),
+            Servers::Remote(clients) => &clients[0],
+        };
+        let mut pace: f64 = 1.0;
+        for tokens in [32, 256, 2048, 16_384].into_iter().take_while(|&tokens| tokens < self.room()) {
+            let prompt = self.document(&format!("pace/{}", Nonce::random()), Size::Tokens(tokens)).await?;
+            let seconds = client.complete(&Completion::new(prompt, 1)).await?.ttft().as_secs_f64();
+            pace = tokens as f64 / seconds;
+            // The first request may also have woken the server.
+            if tokens > 32 && seconds > 0.2 {
+                break;
+            }
+        }
+        Ok(4f64.powf(pace.max(1.0).log(4.0).floor()))
+    }
+
+    /// Starts serving requests of up to `context` tokens. An engine of our own takes from `pools` the sizes that the
+    /// user left open.
+    pub async fn start(&self, context: usize, pools: Pools) -> Result<Session, LabError> {
+        let session = match &self.servers {
+            Servers::Own(own) => self.host(own, &own.configure(context, pools)?).await?,
+            Servers::Remote(clients) => {
+                Session { clients: clients.clone(), setup: Setup::new(self, clients, None), hosted: None }
+            }
+        };
+        if let Some(engine) = &session.setup.engine {
+            let [device, host] =
+                [engine.device_blocks, engine.host_blocks].map(|blocks| count(blocks * engine.block_size));
+            tracing::info!("{}: a device tier of {device} tokens and a host tier of {host}", engine.device);
+        }
+        let limit = session.context();
+        let message = format!(
+            "this needs a context of {} tokens, and the server's is {}; choose a smaller size, or a larger context and pool",
+            count(context),
+            count(limit)
+        );
+        require(context <= limit, message)?;
+        Ok(session)
+    }
+
+    /// Starts `own` with exactly this configuration.
+    pub async fn host(&self, own: &Own, config: &rekindle_engine::EngineConfig) -> Result<Session, LabError> {
+        let (engine, hosted) = own.launch(config).await?;
+        let clients = vec![Client::connect(&format!("http://{}", hosted.address), &Access::default()).await?];
+        let setup = Setup::new(self, &clients, Some((config, engine.info())));
+        Ok(Session { clients, setup, hosted: Some((engine, hosted)) })
+    }
+
+    /// A short request that no run has sent before, to wake a server up.
+    pub async fn warm_up(&self) -> Result<Completion, LabError> {
+        Ok(Completion::new(self.document(&format!("warm-up/{}", Nonce::random()), Size::Tokens(8)).await?, 2))
+    }
+
+    async fn tokenize(&self, text: &str) -> Result<Option<Vec<u32>>, LabError> {
+        match &self.servers {
+            Servers::Own(own) => own.model.tokenizer.encode(text, false).map(Some).map_err(LabError::own),
+            Servers::Remote(clients) => clients[0].tokenize(text).await,
+        }
+    }
+}
+
+impl Session {
+    /// The first worker.
+    pub fn client(&self) -> &Client {
+        &self.clients[0]
+    }
+
+    /// The engine, if it is our own.
+    pub fn engine(&self) -> Option<&Engine> {
+        self.hosted.as_ref().map(|(engine, _)| engine)
+    }
+
+    /// The longest context that no worker is known to refuse.
+    pub fn context(&self) -> usize {
+        self.clients.iter().filter_map(Client::context).min().unwrap_or(usize::MAX)
+    }
+
+    /// Stops an engine of our own, so that the next one finds its memory free.
+    pub async fn stop(self) -> Setup {
+        drop(self.clients);
+        if let Some((_engine, hosted)) = self.hosted {
+            hosted.stop.await;
+        }
+        self.setup
+    }
+}

@@ -1,0 +1,168 @@
+//! An engine of our own: what is known of it before it starts, and how it is sized and started.
+
+use std::error::Error;
+use std::net::SocketAddr;
+
+use futures::future::BoxFuture;
+use indicatif::HumanBytes;
+use rekindle_engine::{Engine, EngineConfig, TierSize, available_memory};
+use rekindle_kernels::{Backend, KvLayout};
+use rekindle_models::Model;
+
+use crate::LabError;
+use crate::error::require;
+use crate::report::count;
+
+/// What default sizes expect of two cores and of a modest GPU. They are constants, not measurements, so that a
+/// command asks the same of every machine.
+const CPU_FLOPS_PER_S: f64 = 1e11;
+const GPU_FLOPS_PER_S: f64 = 6e13;
+/// On a CPU even the smallest model gets no larger defaults than this pace allows, because attention then takes the time.
+const CPU_MAX_PACE: f64 = 450.0;
+
+/// Serves an engine on a free loopback port. The binary supplies it, because this crate knows no server.
+pub type Launcher = fn(Engine) -> BoxFuture<'static, Result<Hosted, LaunchError>>;
+
+/// Why a server did not start.
+pub type LaunchError = Box<dyn Error + Send + Sync>;
+
+/// A server in this process.
+pub struct Hosted {
+    pub address: SocketAddr,
+    /// Stops the server, and resolves once it has let go of its engine.
+    pub stop: BoxFuture<'static, ()>,
+}
+
+/// Sizes in tokens for the tiers that the user left open. `None` keeps the engine's default.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pools {
+    pub device: Option<usize>,
+    pub host: Option<usize>,
+}
+
+/// An engine that has not started yet.
+pub struct Own {
+    pub config: EngineConfig,
+    pub model: Model,
+    pub layout: KvLayout,
+    /// The free memory of a GPU. The CPU has none of its own.
+    gpu_memory: Option<u64>,
+    launcher: Launcher,
+}
+
+impl Own {
+    /// Opens the model, and blocks while that downloads.
+    pub fn open(config: EngineConfig, launcher: Launcher) -> Result<Self, LabError> {
+        config.check().map_err(LabError::own)?;
+        let backend = Backend::new(&config.backend).map_err(LabError::own)?;
+        let kv_dtype = backend.kv_dtype(config.kv_dtype).map_err(LabError::own)?;
+        let gpu_memory = backend.memory().map_err(LabError::own)?.map(|memory| memory.free);
+        let model = Model::open(&config.model).map_err(LabError::own)?;
+        let layout = model.config.kv_layout(config.block_size, kv_dtype);
+        Ok(Self { config, model, layout, gpu_memory, launcher })
+    }
+
+    /// Whether the device is a GPU.
+    pub fn on_gpu(&self) -> bool {
+        self.gpu_memory.is_some()
+    }
+
+    /// The weights that every token is multiplied by, which leaves out the embeddings and the head.
+    pub fn layer_weights(&self) -> f64 {
+        let config = &self.model.config;
+        let tables = if config.tied_embeddings { 1 } else { 2 };
+        config.parameters() as f64 - (tables * config.vocab_size * config.hidden_size) as f64
+    }
+
+    /// The bytes of K and V for one token.
+    pub fn token_bytes(&self) -> u64 {
+        (self.layout.block_bytes() / self.layout.block_size) as u64
+    }
+
+    /// The tokens that a tier of this size holds, unless the engine is left to choose.
+    pub fn tier_tokens(&self, size: TierSize) -> Option<usize> {
+        let blocks = match size {
+            TierSize::Blocks(blocks) => blocks,
+            TierSize::Bytes(bytes) => (bytes / self.layout.block_bytes() as u64) as usize,
+            _ => return None,
+        };
+        Some(blocks.saturating_mul(self.layout.block_size))
+    }
+
+    /// The tokens that fit beside the weights in the device's memory, and in the host's.
+    pub fn memory_tokens(&self) -> (usize, usize) {
+        let weights = 2 * self.model.config.parameters();
+        let device = self.gpu_memory.unwrap_or_else(available_memory).saturating_sub(weights);
+        let host = if self.on_gpu() { available_memory() } else { device };
+        ((device / self.token_bytes()) as usize, (host / self.token_bytes()) as usize)
+    }
+
+    /// Whether nothing limits the context: the model is a dummy, and the user has set neither it nor the pool.
+    pub fn context_stretches(&self) -> bool {
+        self.model.context_limit().or(self.config.max_model_len).is_none() && self.config.device_tier == TierSize::Auto
+    }
+
+    pub(super) fn pace(&self) -> f64 {
+        let flops = 2.0 * self.layer_weights();
+        if self.on_gpu() { GPU_FLOPS_PER_S / flops } else { (CPU_FLOPS_PER_S / flops).min(CPU_MAX_PACE) }
+    }
+
+    pub(super) fn room(&self) -> usize {
+        let context = self.config.max_model_len.unwrap_or(self.model.config.max_positions);
+        context.min(self.tier_tokens(self.config.device_tier).unwrap_or(usize::MAX))
+    }
+
+    /// The user's configuration, completed for requests of up to `context` tokens.
+    pub fn configure(&self, context: usize, pools: Pools) -> Result<EngineConfig, LabError> {
+        self.check_context(context)?;
+        let mut config = self.config.clone();
+        let open = |given: TierSize, tokens: Option<usize>| tokens.filter(|_| given == TierSize::Auto);
+        let device = open(config.device_tier, pools.device).map(|tokens| tokens.max(context));
+        let host = open(config.host_tier, pools.host);
+        self.check_memory(device.unwrap_or(0), host.unwrap_or(0))?;
+        let blocks = |tokens: usize| TierSize::Blocks(tokens.div_ceil(config.block_size));
+        config.device_tier = device.map_or(config.device_tier, blocks);
+        config.host_tier = host.map_or(config.host_tier, blocks);
+        // A context must fit its pool, and a dummy model's goes past its default only when asked to.
+        config.max_model_len = match config.max_model_len {
+            Some(given) => Some(given.min(device.unwrap_or(given))),
+            None => (context > self.model.config.max_positions).then_some(context),
+        };
+        Ok(config)
+    }
+
+    fn check_context(&self, context: usize) -> Result<(), LabError> {
+        let (limit, whose, remedy) = match (self.config.max_model_len, self.model.context_limit()) {
+            (Some(limit), _) => (limit, "--max-model-len", "raise that"),
+            (None, Some(limit)) => (limit, "the model's", "extend it with YaRN through --hf-overrides"),
+            (None, None) => return Ok(()),
+        };
+        let (needed, given) = (count(context), count(limit));
+        let message = format!(
+            "this needs a context of {needed} tokens, and {whose} is {given}; choose a smaller size, or {remedy}"
+        );
+        require(context <= limit, message)
+    }
+
+    fn check_memory(&self, device: usize, host: usize) -> Result<(), LabError> {
+        let (device_room, host_room) = self.memory_tokens();
+        let in_host = if self.on_gpu() { host } else { host.saturating_add(device) };
+        let bytes = |tokens: usize| HumanBytes((tokens as u64).saturating_mul(self.token_bytes()));
+        [("host", in_host, host_room), ("device", device, device_room)].into_iter().try_for_each(|(place, needed, room)| {
+            let message = format!(
+                "this needs {} of {place} memory for KV, and {} is available beside the weights; choose a smaller size",
+                bytes(needed),
+                bytes(room)
+            );
+            require(needed <= room, message)
+        })
+    }
+
+    pub(super) async fn launch(&self, config: &EngineConfig) -> Result<(Engine, Hosted), LabError> {
+        let (model, config) = (self.model.clone(), config.clone());
+        let started = tokio::task::spawn_blocking(move || Engine::start_with(model, &config)).await;
+        let engine = started.map_err(LabError::own)?.map_err(LabError::own)?;
+        let hosted = (self.launcher)(engine.clone()).await.map_err(LabError::Own)?;
+        Ok((engine, hosted))
+    }
+}

@@ -1,0 +1,61 @@
+//! Prompts in the vocabulary of a target: documents of random words, and the lexicon of a workload.
+
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
+use super::Target;
+use crate::LabError;
+use crate::client::Prompt;
+use crate::workload::{Lexicon, Nonce};
+
+const WORDS: &str = include_str!("words.txt");
+const CLOSING: &str = "\n\nSummarize the document above.\n\nSummary:";
+/// A document shorter than this many times its closing does without, to leave room for the nonce.
+const CLOSINGS_PER_DOCUMENT: usize = 3;
+
+/// How long a document is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Size {
+    /// So many random words.
+    Words(usize),
+    /// So many tokens in all, or about as many if the server does not tokenize.
+    Tokens(usize),
+}
+
+impl Target {
+    /// A prompt that opens with a nonce of its own, goes on with random words, and asks for their summary.
+    /// `name` tells it apart from the run's other documents.
+    pub async fn document(&self, name: &str, size: Size) -> Result<Prompt, LabError> {
+        let words = match size {
+            Size::Words(words) => words,
+            // No word is less than a token.
+            Size::Tokens(tokens) => tokens,
+        };
+        let (Some(closing), Some(mut tokens)) =
+            (self.tokenize(CLOSING).await?, self.tokenize(&self.text(name, words)).await?)
+        else {
+            let words =
+                if size == Size::Words(words) { words } else { (words as f64 / Prompt::TOKENS_PER_WORD) as usize };
+            return Ok(Prompt::Text(self.text(name, words) + CLOSING));
+        };
+        match size {
+            Size::Words(_) => tokens.extend(closing),
+            Size::Tokens(length) if length < CLOSINGS_PER_DOCUMENT * closing.len() => tokens.truncate(length),
+            Size::Tokens(length) => drop(tokens.splice((length - closing.len()).min(tokens.len()).., closing)),
+        }
+        Ok(Prompt::Tokens(tokens))
+    }
+
+    /// Spells a workload's segments with the tokens of ordinary words.
+    pub async fn lexicon(&self, nonce: &Nonce) -> Result<Lexicon, LabError> {
+        Ok(Lexicon::new(self.tokenize(&WORDS.replace('\n', " ")).await?.unwrap_or_default(), nonce))
+    }
+
+    fn text(&self, name: &str, words: usize) -> String {
+        let vocabulary: Vec<_> = WORDS.split_whitespace().collect();
+        let mut random = ChaCha8Rng::from_seed(blake3::hash(format!("{}/{name}", self.seed).as_bytes()).into());
+        let words: Vec<_> = (0..words).filter_map(|_| vocabulary.choose(&mut random).copied()).collect();
+        format!("{}\n\n{}", self.nonce.part(name), words.join(" "))
+    }
+}

@@ -1,0 +1,82 @@
+//! What a result was obtained on.
+
+use rekindle_engine::{EngineConfig, EngineInfo};
+use serde::Serialize;
+
+use super::Target;
+use crate::client::Client;
+use crate::report::{Report, count};
+use crate::workload::Nonce;
+
+/// The version of every JSON result of a probe or a benchmark.
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+/// The fields that every result opens with.
+#[derive(Debug, Clone, Serialize)]
+pub struct Setup {
+    pub format_version: u32,
+    pub model: String,
+    /// The servers, unless the engine was our own.
+    pub urls: Vec<String>,
+    pub engine: Option<EngineSetup>,
+    pub seed: u64,
+    pub nonce: Nonce,
+}
+
+/// The settings with which an engine of our own started.
+#[derive(Debug, Clone, Serialize)]
+pub struct EngineSetup {
+    pub device: String,
+    pub threads: usize,
+    pub block_size: usize,
+    pub kv_cache_dtype: String,
+    pub device_blocks: usize,
+    pub host_blocks: usize,
+    pub max_num_batched_tokens: usize,
+    pub eviction_policy: String,
+    pub host_eviction_policy: String,
+}
+
+impl Setup {
+    pub(super) fn new(target: &Target, clients: &[Client], own: Option<(&EngineConfig, &EngineInfo)>) -> Self {
+        let engine = own.map(|(config, info)| EngineSetup {
+            device: info.device.clone(),
+            threads: info.threads,
+            block_size: info.kv_layout.block_size,
+            kv_cache_dtype: info.kv_layout.dtype.to_string(),
+            device_blocks: info.device_blocks,
+            host_blocks: info.host_blocks,
+            max_num_batched_tokens: info.max_num_batched_tokens,
+            eviction_policy: config.eviction_policy.clone(),
+            host_eviction_policy: config.host_eviction_policy.clone(),
+        });
+        Self {
+            format_version: FORMAT_VERSION,
+            model: clients[0].model().to_owned(),
+            urls: clients.iter().filter(|_| engine.is_none()).map(Client::url).collect(),
+            engine,
+            seed: target.seed,
+            nonce: target.nonce.clone(),
+        }
+    }
+
+    /// A report that opens with these facts.
+    pub fn report(&self, title: &str) -> Report {
+        let mut report = Report::new(title);
+        report.fact("Model", &self.model);
+        for url in &self.urls {
+            report.fact("Server", url);
+        }
+        if let Some(engine) = &self.engine {
+            let tier = |blocks: usize, policy| {
+                let (size, tokens) = (engine.block_size, count(blocks * engine.block_size));
+                format!("{} blocks of {size} ({tokens} tokens), {}, {policy}", count(blocks), engine.kv_cache_dtype)
+            };
+            report.fact("Device", &engine.device);
+            report.fact("Device tier", tier(engine.device_blocks, &engine.eviction_policy));
+            report.fact("Host tier", tier(engine.host_blocks, &engine.host_eviction_policy));
+        }
+        report.fact("Seed", self.seed).fact("Nonce", &self.nonce);
+        report
+    }
+}
