@@ -1,0 +1,73 @@
+//! What every route shares.
+
+use rekindle_engine::Engine;
+use rekindle_models::Model;
+
+use crate::error::{ApiError, ApiResult};
+use crate::limits;
+use crate::parsers::{ReasoningFormat, ToolCallFormat};
+use crate::server::ServerConfig;
+
+pub(crate) struct App {
+    pub engine: Engine,
+    /// Never empty.
+    pub model_names: Vec<String>,
+    pub tool_call_format: ToolCallFormat,
+    pub reasoning_format: ReasoningFormat,
+}
+
+impl App {
+    pub fn new(engine: Engine, config: &ServerConfig) -> Self {
+        let model = engine.model();
+        let template = model.chat_template.as_ref().map_or("", |template| template.source());
+        let mut model_names = config.served_model_names.clone();
+        if model_names.is_empty() {
+            model_names.push(model.name.clone());
+        }
+        Self {
+            model_names,
+            tool_call_format: config.tool_call_format.unwrap_or_else(|| ToolCallFormat::of_template(template)),
+            reasoning_format: config.reasoning_format.unwrap_or_else(|| ReasoningFormat::of_template(template)),
+            engine,
+        }
+    }
+
+    pub fn model(&self) -> &Model {
+        self.engine.model()
+    }
+
+    /// The name that replies and metrics give the model.
+    pub fn model_name(&self) -> &str {
+        &self.model_names[0]
+    }
+
+    /// Passes if `name` is one of the model's, or is empty.
+    pub fn check_model(&self, name: &str) -> ApiResult<()> {
+        if name.is_empty() || self.model_names.iter().any(|served| served == name) {
+            return Ok(());
+        }
+        Err(ApiError::unknown_model(name, &self.model_names))
+    }
+
+    /// Tokenizes the text of the request's `field`. This blocks.
+    pub fn encode(&self, field: &str, text: &str, add_special_tokens: bool) -> ApiResult<Vec<u32>> {
+        limits::prompt_text(self.engine.info().max_model_len).check(field, text.len())?;
+        self.model().tokenizer.encode(text, add_special_tokens).map_err(|error| ApiError::invalid(field, error))
+    }
+
+    /// The text of the ids in the request's `field`, special tokens included. This blocks.
+    pub fn decode(&self, field: &str, ids: &[u32]) -> ApiResult<String> {
+        let vocab_size = self.model().config.vocab_size;
+        if let Some(id) = ids.iter().find(|&&id| id as usize >= vocab_size) {
+            return Err(ApiError::invalid(field, format!("{id} is outside the vocabulary of {vocab_size} tokens")));
+        }
+        self.model().tokenizer.decode(ids, false).map_err(|error| ApiError::invalid(field, error))
+    }
+}
+
+/// Runs `work` on a blocking thread, so that the streams on the async workers keep flowing.
+pub(crate) async fn off_workers<T: Send + 'static>(
+    work: impl FnOnce() -> ApiResult<T> + Send + 'static,
+) -> ApiResult<T> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+}

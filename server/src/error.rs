@@ -1,0 +1,87 @@
+//! Errors, in OpenAI's shape.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use rekindle_engine::{EngineError, RequestError};
+use serde_json::{Value, json};
+
+/// A message may quote what the client sent, which can be megabytes.
+const MESSAGE_CHARS: usize = 1000;
+
+pub(crate) type ApiResult<T> = Result<T, ApiError>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct ApiError {
+    status: StatusCode,
+    message: String,
+    /// The path of the field at fault.
+    param: Option<String>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: shortened(message), param: None }
+    }
+
+    /// A 400 that names `field`, in the message as well, because that is all that most clients show.
+    pub fn invalid(field: &str, problem: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, format!("`{field}`: {problem}")).about(field)
+    }
+
+    pub fn unknown_model(name: &str, served: &[String]) -> Self {
+        let message = format!("this server has the model `{}`; `{name}` does not exist", served.join("`, `"));
+        Self::new(StatusCode::NOT_FOUND, message).about("model")
+    }
+
+    pub fn internal(cause: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
+    }
+
+    /// The engine's refusal of a request whose prompt came from `prompt_field`.
+    pub fn refused(error: RequestError, prompt_field: &str) -> Self {
+        match error {
+            RequestError::Invalid { field: "prompt", message } => Self::invalid(prompt_field, message),
+            RequestError::Invalid { field, message } => Self::new(StatusCode::BAD_REQUEST, message).about(field),
+            RequestError::QueueFull { .. } => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
+            _ => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+        }
+    }
+
+    fn about(self, field: &str) -> Self {
+        Self { param: Some(shortened(field)), ..self }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let kind = self.status.canonical_reason().unwrap_or_default().replace(' ', "");
+        let kind = format!("{}Error", kind.trim_end_matches("Error"));
+        json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.status.as_u16()}})
+    }
+}
+
+impl From<EngineError> for ApiError {
+    fn from(error: EngineError) -> Self {
+        Self::internal(error)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, Json(self.to_json())).into_response()
+    }
+}
+
+/// Drops the middle of a long text, because a message ends with what to do.
+fn shortened(text: impl Display) -> String {
+    let mut text = text.to_string();
+    let head = text.char_indices().nth(MESSAGE_CHARS / 2);
+    let tail = text.char_indices().nth_back(MESSAGE_CHARS / 2);
+    if let (Some((head, _)), Some((tail, _))) = (head, tail)
+        && head < tail
+    {
+        text.replace_range(head..tail, " ... ");
+    }
+    text
+}

@@ -1,0 +1,153 @@
+//! One choice of a chat completion.
+
+use std::mem;
+
+use rekindle_engine::{PromptReport, Request, Token};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::writer::{FinishReason, Form, PromptFields, TokenFields, Writer};
+use crate::logprobs::{ChatLogprobs, Speller};
+use crate::options::Options;
+use crate::parsers::{Call, Parser, Parts};
+
+#[derive(Serialize)]
+pub(crate) struct ChatChoice {
+    index: usize,
+    #[serde(flatten)]
+    body: Body,
+    logprobs: Option<ChatLogprobs>,
+    #[serde(flatten)]
+    tokens: TokenFields,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Body {
+    Message(Value),
+    Delta(Value),
+}
+
+pub(crate) struct ChatWriter {
+    index: usize,
+    speller: Speller,
+    parser: Parser,
+    /// The reason given for an answer that has calls and was not cut off.
+    reason_after_calls: FinishReason,
+    role_is_sent: bool,
+    parts: Parts,
+    logprobs: Option<ChatLogprobs>,
+    tokens: TokenFields,
+    prompt: PromptFields,
+}
+
+impl ChatWriter {
+    /// `named_call` says that the request named the function to call, which OpenAI reports as a plain stop.
+    pub fn new(
+        index: usize,
+        options: &Options,
+        request: &Request,
+        speller: Speller,
+        parser: Parser,
+        named_call: bool,
+    ) -> Self {
+        Self {
+            index,
+            speller,
+            parser,
+            reason_after_calls: if named_call { FinishReason::Stop } else { FinishReason::ToolCalls },
+            role_is_sent: false,
+            parts: Parts::default(),
+            logprobs: request.report.logprobs.map(|_| ChatLogprobs::default()),
+            tokens: TokenFields::new(options),
+            prompt: PromptFields::new(options, &request.prompt),
+        }
+    }
+}
+
+impl Writer for ChatWriter {
+    const ID_PREFIX: &str = "chatcmpl";
+    const PROMPT_FIELD: &str = "messages";
+    type Choice = ChatChoice;
+
+    fn object(form: Form) -> &'static str {
+        match form {
+            Form::Whole => "chat.completion",
+            Form::Chunk => "chat.completion.chunk",
+        }
+    }
+
+    fn write_prompt(&mut self, report: PromptReport) {
+        self.prompt.prompt_logprobs = report.logprobs.map(|positions| self.speller.prompt(positions));
+    }
+
+    fn write_token(&mut self, token: Token) {
+        self.parser.push(&token.text, token.finish.is_some(), &mut self.parts);
+        self.tokens.push(&token);
+        if let (Some(logprobs), Some(position)) = (&mut self.logprobs, &token.logprobs) {
+            logprobs.push(&self.speller, position);
+        }
+        if self.tokens.finish_reason == Some(FinishReason::Stop) && self.parser.has_calls() {
+            self.tokens.finish_reason = Some(self.reason_after_calls);
+        }
+    }
+
+    fn has_news(&self) -> bool {
+        !self.role_is_sent
+            || !self.parts.is_empty()
+            || self.tokens.has_news()
+            || self.logprobs.as_ref().is_some_and(|logprobs| !logprobs.is_empty())
+    }
+
+    fn take(&mut self, form: Form) -> (ChatChoice, PromptFields) {
+        let parts = mem::take(&mut self.parts);
+        let is_first = !mem::replace(&mut self.role_is_sent, true);
+        let body = match form {
+            Form::Whole => Body::Message(message(parts)),
+            Form::Chunk => Body::Delta(delta(parts, is_first)),
+        };
+        let logprobs = self.logprobs.as_mut().map(mem::take).filter(|logprobs| !logprobs.is_empty());
+        (ChatChoice { index: self.index, body, logprobs, tokens: self.tokens.take() }, mem::take(&mut self.prompt))
+    }
+}
+
+fn message(Parts { reasoning, content, calls }: Parts) -> Value {
+    let reasoning = (!reasoning.is_empty()).then_some(reasoning);
+    let content = (!content.is_empty() || (reasoning.is_none() && calls.is_empty())).then_some(content);
+    let mut message =
+        json!({"role": "assistant", "content": content, "reasoning": reasoning, "reasoning_content": reasoning});
+    if !calls.is_empty() {
+        message["tool_calls"] = calls.into_iter().map(|call| tool_call(call, Form::Whole)).collect();
+    }
+    message
+}
+
+fn delta(Parts { reasoning, content, calls }: Parts, is_first: bool) -> Value {
+    let mut delta = if is_first { json!({"role": "assistant"}) } else { json!({}) };
+    if !content.is_empty() || (reasoning.is_empty() && calls.is_empty()) {
+        delta["content"] = content.into();
+    }
+    if !reasoning.is_empty() {
+        delta["reasoning"] = reasoning.as_str().into();
+        delta["reasoning_content"] = reasoning.into();
+    }
+    if !calls.is_empty() {
+        delta["tool_calls"] = calls.into_iter().map(|call| tool_call(call, Form::Chunk)).collect();
+    }
+    delta
+}
+
+/// Clients join every string of a streamed call, so its id, type and name are sent once.
+fn tool_call(Call { index, name, arguments }: Call, form: Form) -> Value {
+    let mut call = match name {
+        Some(name) => {
+            let id = format!("call_{}", uuid::Uuid::new_v4().simple());
+            json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+        }
+        None => json!({"function": {"arguments": arguments}}),
+    };
+    if form == Form::Chunk {
+        call["index"] = index.into();
+    }
+    call
+}

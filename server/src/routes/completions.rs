@@ -1,0 +1,78 @@
+//! `/v1/completions`.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+
+use crate::access::Arrival;
+use crate::app::App;
+use crate::body::{Fields, with_fields};
+use crate::error::{ApiError, ApiResult};
+use crate::limits;
+use crate::logprobs::Speller;
+use crate::options::Options;
+use crate::reply::{Reply, TextWriter};
+
+/// OpenAI's default on this route.
+const MAX_TOKENS: usize = 16;
+
+enum Prompt {
+    Text(String),
+    Ids(Vec<u32>),
+}
+
+pub(super) async fn complete(
+    State(app): State<Arc<App>>,
+    Extension(arrival): Extension<Arrival>,
+    body: Body,
+) -> ApiResult<Response> {
+    with_fields(app, body, |app, fields| start(app, fields, arrival)).await?.send().await
+}
+
+fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<TextWriter>> {
+    let options = Options::read(fields)?;
+    let echo = fields.get("echo")?.unwrap_or(false);
+    let add_special_tokens = fields.get("add_special_tokens")?.unwrap_or(true);
+    let prompts = read_prompts(fields)?;
+    limits::CHOICES.check("prompt", prompts.len() * options.n())?;
+
+    let mut base = options.request(&app.model().generation)?;
+    base.report.logprobs = fields.get("logprobs")?;
+    limits::ALTERNATIVES.check("logprobs", base.report.logprobs.unwrap_or(0))?;
+    base.stop.max_tokens = Some(options.max_tokens.unwrap_or(MAX_TOKENS));
+    if echo {
+        base.report.prompt_logprobs = base.report.prompt_logprobs.max(base.report.logprobs);
+        // `max_tokens: 0` scores the prompt alone. The engine always makes one token, which the writer drops.
+        base.stop.max_tokens = base.stop.max_tokens.max(Some(1));
+    }
+
+    let (mut requests, mut echoes) = (Vec::new(), Vec::new());
+    for prompt in prompts {
+        let mut request = base.clone();
+        let text;
+        (request.prompt, text) = match prompt {
+            Prompt::Text(text) => (app.encode("prompt", &text, add_special_tokens)?, echo.then_some(text)),
+            Prompt::Ids(ids) => (ids, None),
+        };
+        // One bad prompt in a list refuses the request before any other is started or tokenized.
+        app.engine.validate(&request).map_err(|error| ApiError::refused(error, "prompt"))?;
+        echoes.push(if echo && text.is_none() { Some(app.decode("prompt", &request.prompt)?) } else { text });
+        requests.push(request);
+    }
+    let speller = Speller::new(&app.model().tokenizer, options.return_tokens_as_token_ids);
+    Reply::start(app, arrival, &options, &requests, |index, prompt| {
+        TextWriter::new(index, &options, &requests[prompt], speller.clone(), echoes[prompt].as_deref())
+    })
+}
+
+/// Tries each shape on the JSON text, because serde's untagged enums would first copy every token id into a tree.
+fn read_prompts(fields: &Fields<'_>) -> ApiResult<Vec<Prompt>> {
+    (fields.require("prompt").map(|text| vec![Prompt::Text(text)]))
+        .or_else(|_| fields.require("prompt").map(|ids| vec![Prompt::Ids(ids)]))
+        .or_else(|_| fields.require("prompt").map(|texts: Vec<_>| texts.into_iter().map(Prompt::Text).collect()))
+        .or_else(|_| fields.require("prompt").map(|lists: Vec<_>| lists.into_iter().map(Prompt::Ids).collect()))
+        .map_err(|_| ApiError::invalid("prompt", "expected a string, a list of token ids, or a list of either"))
+}

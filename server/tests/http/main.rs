@@ -1,0 +1,10 @@
+//! The API over real HTTP, on a server in this process with the `dummy:tiny` model.
+
+mod access;
+mod chat;
+mod completions;
+mod connections;
+mod errors;
+mod harness;
+mod stopping;
+mod templates;

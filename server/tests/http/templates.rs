@@ -1,0 +1,74 @@
+//! What a chat template is given, seen through `/tokenize` and `/detokenize`. The expected texts are what Python's
+//! transformers renders; `scripts/test-clients` compares with transformers itself.
+
+use serde_json::{Value, json};
+
+use crate::harness::{CONTEXT, TestServer};
+
+#[track_caller]
+fn check(template: &str, request: Value, expected: &str) {
+    let server = TestServer::with_template(template);
+    let tokens = server.post("/tokenize", &request)["tokens"].take();
+    assert_eq!(server.post("/detokenize", &json!({"tokens": tokens}))["prompt"], expected);
+}
+
+fn user(content: &str) -> Value {
+    json!([{"role": "user", "content": content}])
+}
+
+#[test]
+fn text_is_tokenized_and_counted() {
+    let reply = TestServer::start().post("/tokenize", &json!({"prompt": "a<|im_end|>", "return_token_strs": true}));
+    assert_eq!(
+        reply,
+        json!({"count": 2, "max_model_len": CONTEXT, "tokens": [97, 258], "token_strs": ["a", "<|im_end|>"]})
+    );
+}
+
+#[test]
+fn tojson_keeps_the_order_of_keys_and_escapes_no_html() {
+    let tools = json!([{"type": "function", "function": {"name": "f", "description": "<b> & 'é'", "default": null}}]);
+    let expected = r#"{"type": "function", "function": {"name": "f", "description": "<b> & 'é'", "default": null}}"#;
+    check("{{ tools[0] | tojson }}", json!({"messages": user(""), "tools": tools}), expected);
+}
+
+#[test]
+fn python_string_methods_and_negative_slices_work() {
+    let template = "{% set text = messages[::-1][0].content %}\
+        {{ text.split('|')[-1].lstrip('-') }} {{ text[-3:-1] }} {{ text.startswith('a') }}";
+    check(template, json!({"messages": user("a|b|--cde")}), "cde cd True");
+}
+
+#[test]
+fn tool_arguments_are_parsed_before_the_template_sees_them() {
+    let call = |arguments| json!({"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}});
+    let calls = [call(json!(r#"{"z":1,"a":"é"}"#)), call(json!("")), call(json!({"b": 2}))];
+    check(
+        "{% for call in messages[0].tool_calls %}{{ call.function.arguments | tojson }}{% endfor %}[{{ messages[0].content }}]",
+        json!({"messages": [{"role": "assistant", "content": null, "tool_calls": calls}]}),
+        r#"{"z": 1, "a": "é"}{}{"b": 2}[]"#,
+    );
+}
+
+#[test]
+fn messages_are_brought_into_the_form_that_templates_know() {
+    let messages = json!([
+        {"role": "developer", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
+        {"role": "assistant", "content": "c", "reasoning": "d", "tool_calls": [], "refusal": null},
+        {"role": "tool", "content": "e", "tool_call_id": "1"},
+    ]);
+    check(
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}{{ m.reasoning_content }}{{ m.tool_call_id }}\
+            {{ m.tool_calls }};{% endfor %}",
+        json!({"messages": messages}),
+        "system:a\nb;assistant:cd;tool:e1;",
+    );
+}
+
+#[test]
+fn the_request_says_how_the_prompt_ends() {
+    let template = "{{ mood }}{{ messages[0].content }}.{% if add_generation_prompt %}>{% endif %}";
+    check(template, json!({"messages": user("a"), "chat_template_kwargs": {"mood": "!"}}), "!a.>");
+    check(template, json!({"messages": user("a"), "add_generation_prompt": false}), "a.");
+    check(template, json!({"messages": user("a"), "continue_final_message": true}), "a");
+}
