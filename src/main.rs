@@ -1,1 +1,5 @@
-fn main() {}
+//! The `rekindle` binary.
+
+fn main() -> std::process::ExitCode {
+    rekindle::run_command_line()
+}

@@ -1,0 +1,53 @@
+//! The command line: its subcommands, its logs and its exit codes.
+
+use std::io::{IsTerminal, stderr};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::commands;
+
+/// The exit code of a command that could not run. Probes and checks keep 1 for a violation.
+const COULD_NOT_RUN: u8 = 2;
+
+const EXAMPLES: &str = "\
+Examples:
+  rekindle serve HuggingFaceTB/SmolLM2-135M-Instruct
+  rekindle probe revisit dummy:tiny
+  rekindle probe determinism --url http://127.0.0.1:8000/v1";
+
+/// An inference server whose logits do not depend on the batch or the cache.
+#[derive(Parser)]
+#[command(name = "rekindle", version, after_help = EXAMPLES, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a model over OpenAI's HTTP API
+    Serve(commands::serve::Args),
+}
+
+/// Runs the subcommand that the process's arguments name.
+pub fn run_command_line() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    start_logging();
+    let outcome = match command {
+        Command::Serve(args) => commands::serve::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(COULD_NOT_RUN)
+    })
+}
+
+/// Logs go to standard error, which leaves standard output to results. `RUST_LOG` chooses what is logged.
+fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,rekindle=info"));
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    // A program that embeds the command line may have a logger already.
+    _ = logger.with_writer(stderr).with_ansi(stderr().is_terminal()).try_init();
+}

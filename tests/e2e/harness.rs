@@ -1,0 +1,97 @@
+//! Runs the binary: to its end, or as a server that stops when it is dropped.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use reqwest::blocking::{Client, RequestBuilder};
+use serde_json::Value;
+
+/// Bounds every wait, so that a hang fails. No test depends on how long anything takes.
+pub const PATIENCE: Duration = Duration::from_secs(600);
+
+fn binary(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rekindle"));
+    command.args(args).env_remove("RUST_LOG").stdin(Stdio::null());
+    command
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ended {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn run(args: &[&str]) -> Ended {
+    let output = binary(args).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ended { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+pub struct Server {
+    /// `http://127.0.0.1:PORT`
+    pub url: String,
+    pub child: Child,
+    client: Client,
+    log: Arc<Mutex<String>>,
+}
+
+impl Server {
+    /// Serves `dummy:tiny`.
+    pub fn tiny(flags: &[&str]) -> Self {
+        Self::start("dummy:tiny", flags)
+    }
+
+    pub fn start(model: &str, flags: &[&str]) -> Self {
+        let mut child = binary(&["serve", model, "--port", "0"]).args(flags).stderr(Stdio::piped()).spawn().unwrap();
+        let (lines, log) = (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
+        let (announce, announced) = mpsc::channel();
+        thread::spawn({
+            let log = log.clone();
+            move || {
+                for line in lines.map_while(Result::ok) {
+                    *log.lock().unwrap() += &format!("{line}\n");
+                    if let Some((_, rest)) = line.split_once("listening on ") {
+                        _ = announce.send(rest.split_whitespace().next().unwrap().to_owned());
+                    }
+                }
+            }
+        });
+        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+        let mut server = Self { url: String::new(), child, client, log };
+        server.url = announced.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no server:\n{}", server.log()));
+        server
+    }
+
+    /// What it has logged so far.
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.client.get(format!("{}{path}", self.url))
+    }
+
+    pub fn post(&self, path: &str) -> RequestBuilder {
+        self.client.post(format!("{}{path}", self.url))
+    }
+
+    /// Posts JSON, and expects JSON with status 200.
+    #[track_caller]
+    pub fn call(&self, path: &str, body: &Value) -> Value {
+        let response = self.post(path).json(body).send().unwrap();
+        assert_eq!(response.status(), 200, "{}", response.text().unwrap());
+        response.json().unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}

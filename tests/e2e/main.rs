@@ -1,0 +1,4 @@
+//! End-to-end tests of the binary, on loopback.
+
+mod harness;
+mod startup;
