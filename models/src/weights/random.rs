@@ -10,6 +10,9 @@ use crate::config::ModelConfig;
 /// About how many numbers are drawn for a tensor. The rows of a larger one are overlapping windows on them: no two are
 /// alike or correlated, and making them is as fast as copying memory.
 const DRAWS: usize = 1 << 16;
+/// The size of queries and keys, whose square is the spread of attention's scores. A head must pick out a few
+/// positions, near or far, since a blur of them all hardly changes from token to token.
+const SHARPNESS: f32 = 2.25;
 const LOGIT_SPREAD: f32 = 2.0;
 
 pub(super) fn bf16_bytes(config: &ModelConfig, spec: &Spec, seed: u64) -> Vec<u8> {
@@ -33,20 +36,18 @@ pub(super) fn bf16_bytes(config: &ModelConfig, spec: &Spec, seed: u64) -> Vec<u8
 /// The mean and the standard deviation of a tensor's values.
 fn moments(config: &ModelConfig, role: Role, columns: usize) -> (f32, f32) {
     let unit_gain = (columns as f32).sqrt().recip();
-    // All layers together add about as much as the embedding holds. More would amplify rounding from layer to layer.
-    let layer_share = (config.layers as f32).sqrt().recip();
-    // The size of queries and keys, whose square is the spread of attention's scores. A head must pick out a few
-    // positions, near or far, since a blur of them all hardly changes. Sharper heads also amplify rounding.
-    let sharpness = 1.65 + 1.2 / config.layers as f32;
+    let layers = config.layers as f32;
     match role {
         Role::Embedding | Role::Head => (0.0, 1.0),
         Role::AttentionNorm | Role::MlpNorm => (1.0, 0.1),
-        Role::Query | Role::Key => (0.0, sharpness * unit_gain),
-        Role::QueryNorm | Role::KeyNorm => (sharpness, 0.1),
+        Role::Query | Role::Key => (0.0, SHARPNESS * unit_gain),
+        Role::QueryNorm | Role::KeyNorm => (SHARPNESS, 0.1),
         Role::QueryBias | Role::KeyBias | Role::ValueBias => (0.0, 0.1),
         Role::Value | Role::Gate | Role::Up => (0.0, unit_gain),
-        Role::Output => (0.0, 2.0 * unit_gain * layer_share),
-        Role::Down => (0.0, unit_gain * layer_share),
+        // All layers together add about as much as the embedding holds. More would amplify rounding, and let what
+        // all positions have in common drown the current token.
+        Role::Output => (0.0, 3.0 * unit_gain / layers),
+        Role::Down => (0.0, unit_gain / layers.sqrt()),
         // With one sign throughout, tied embeddings would predict the token just read, for ever.
         Role::FinalNorm => (0.0, LOGIT_SPREAD * unit_gain),
     }
