@@ -1,12 +1,13 @@
 //! Downloads from the Hugging Face hub, into the cache that its other clients share.
 
 use std::error::Error;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClient, HFClientBuilder, HFError, HFRepositorySync, RepoTypeModel};
+use hf_hub::{HFClient, HFClientBuilder, HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::error::{ModelError, Result};
@@ -25,6 +26,7 @@ pub(crate) struct Hub {
     /// A commit while online, so that all files belong together even if the branch moves.
     revision: String,
     online: bool,
+    lock_path: PathBuf,
 }
 
 impl Hub {
@@ -41,13 +43,15 @@ impl Hub {
             .user_agent(concat!("rekindle/", env!("CARGO_PKG_VERSION")))
             .read_timeout(STALL)
             .build();
-        let client =
-            http.map_err(HFError::from).and_then(|http| client.client(http).retry_max_attempts(3).build_sync());
-        let client = client.map_err(|cause| {
+        let failure = |cause: HFError| {
             ModelError::Invalid(format!("cannot set up the hub's client ({}); check HF_ENDPOINT", root_cause(&cause)))
-        })?;
+        };
+        let http = http.map_err(|cause| failure(cause.into()))?;
+        let client = client.client(http).retry_max_attempts(3).build().map_err(failure)?;
         let (owner, name) = hf_hub::split_id(id);
-        Ok(Self { id: id.into(), repository: client.model(owner, name), revision: revision.into(), online: false })
+        let lock_path = client.cache_dir().join(format!(".locks/rekindle--{owner}--{name}.lock"));
+        let repository = HFClientSync::from_inner(client).map_err(failure)?.model(owner, name);
+        Ok(Self { id: id.into(), repository, revision: revision.into(), online: false, lock_path })
     }
 
     /// Goes online if the hub serves `anchor`. If not, stays with the cache, provided that it holds `anchor`.
@@ -57,8 +61,8 @@ impl Hub {
             (Ok(commit), cached) => {
                 self.online = true;
                 // Only a download by the branch's name records its commit, which is how the cache is found offline.
-                if !cached.is_some_and(|path| path.ends_with(Path::new(&commit).join(anchor))) {
-                    self.fetch_anew(anchor)?;
+                if !cached.as_ref().is_some_and(|path| path.ends_with(Path::new(&commit).join(anchor))) {
+                    self.download(anchor, cached.is_some())?;
                 }
                 self.revision = commit;
             }
@@ -113,6 +117,10 @@ impl Hub {
 
     /// The client names a file only when its transfer has ended, but it takes an error page for the file's body.
     fn download(&self, file: &str, force: bool) -> Result<Option<PathBuf>> {
+        let _turn = self.take_turn();
+        if !force && let Ok(fetched_meanwhile) = self.cached(file) {
+            return Ok(Some(fetched_meanwhile));
+        }
         let meter = Arc::new(Meter { file: format!("{}/{file}", self.id), bar: OnceLock::new() });
         let request = self.repository.download_file().filename(file).revision(&self.revision);
         let outcome = request.force_download(force).progress(Arc::clone(&meter)).send();
@@ -129,6 +137,18 @@ impl Hub {
             return Err(self.failure(file, (cause, "try again, and check any proxy or mirror in between")));
         }
         Ok(Some(path))
+    }
+
+    /// Waits for whoever else is downloading this model, which the client would do for only ten seconds. If the cache
+    /// is read-only there is no lock, and nobody to wait for.
+    fn take_turn(&self) -> Option<File> {
+        std::fs::create_dir_all(self.lock_path.parent()?).ok()?;
+        let file = File::create(&self.lock_path).ok()?;
+        if file.try_lock().is_err() {
+            tracing::info!("waiting for another download of {}", self.id);
+            file.lock().ok()?;
+        }
+        Some(file)
     }
 
     fn failure(&self, file: &str, (cause, remedy): (String, &'static str)) -> ModelError {

@@ -28,6 +28,8 @@ struct FakeHub {
     cache: TempDir,
     /// The digit of the commit that `main` is at, and what goes wrong.
     state: Arc<Mutex<(char, Fault)>>,
+    /// The path of each GET so far.
+    downloads: Arc<Mutex<Vec<String>>>,
 }
 
 impl FakeHub {
@@ -35,11 +37,14 @@ impl FakeHub {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let state = Arc::new(Mutex::new(('1', Fault::None)));
-        let shared = Arc::clone(&state);
+        let hub = Self { endpoint, cache: TempDir::new().unwrap(), state, downloads: Arc::default() };
+        let (state, downloads) = (Arc::clone(&hub.state), Arc::clone(&hub.downloads));
         std::thread::spawn(move || {
-            listener.incoming().take(100).flatten().for_each(|stream| answer(stream, *shared.lock().unwrap()));
+            for stream in listener.incoming().take(100).flatten() {
+                answer(stream, *state.lock().unwrap(), &mut downloads.lock().unwrap());
+            }
         });
-        Self { endpoint, cache: TempDir::new().unwrap(), state }
+        hub
     }
 
     fn set(&self, main: char, fault: Fault) {
@@ -56,10 +61,11 @@ impl FakeHub {
     }
 }
 
-fn answer(mut stream: TcpStream, (main, fault): (char, Fault)) {
+fn answer(mut stream: TcpStream, (main, fault): (char, Fault), downloads: &mut Vec<String>) {
     let head: Vec<String> =
         BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let [method, path, ..] = head[0].split(' ').collect::<Vec<_>>()[..] else { return };
+    downloads.extend((method == "GET").then(|| path.to_owned()));
     let (revision, file) = path.trim_start_matches("/owner/name/resolve/").split_once('/').unwrap();
     let digit = if revision == "main" { main } else { revision.chars().last().unwrap() };
     let body = if file == CONFIG { "{}".to_owned() } else { format!("[{digit}]") };
@@ -143,4 +149,15 @@ fn a_damaged_cache_entry_is_downloaded_again() {
     let hub = FakeHub::start();
     std::fs::write(hub.online("main").unwrap().fetch(LIST).unwrap().unwrap(), "[").unwrap();
     assert_eq!(list(hub.online("main").unwrap()), Some(vec![1]));
+}
+
+#[test]
+fn servers_that_start_together_download_each_file_once() {
+    let hub = FakeHub::start();
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| assert_eq!(list(hub.online("main").unwrap()), Some(vec![1])));
+        }
+    });
+    assert_eq!(hub.downloads.lock().unwrap().len(), 2);
 }
