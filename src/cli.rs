@@ -29,6 +29,8 @@ struct Cli {
 enum Command {
     /// Serve a model over OpenAI's HTTP API
     Serve(commands::serve::Args),
+    /// Check the kernels against their references, and a model against candle-transformers
+    Check(commands::check::Args),
 }
 
 /// Runs the subcommand that the process's arguments name.
@@ -37,6 +39,7 @@ pub fn run_command_line() -> ExitCode {
     start_logging();
     let outcome = match command {
         Command::Serve(args) => commands::serve::run(args),
+        Command::Check(args) => commands::check::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

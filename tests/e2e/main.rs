@@ -1,4 +1,5 @@
 //! End-to-end tests of the binary, on loopback.
 
+mod check;
 mod harness;
 mod startup;

@@ -1,0 +1,127 @@
+//! `rekindle check`: the kernels against their plain references, and the model against candle-transformers.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use rekindle_engine::available_memory;
+use rekindle_kernels::check::Outcome;
+use rekindle_kernels::{Backend, KvDtype};
+use rekindle_lab::report::{Report, Table, Tone};
+use rekindle_models::Model;
+use rekindle_models::check::{Comparison, Report as ModelReport};
+use serde_json::{Value, json};
+
+use crate::engine_args::EngineArgs;
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let config = args.engine.config()?;
+    let backend = Backend::new(&config.backend)?;
+    let kv_dtypes = kv_dtypes(&backend, config.kv_dtype)?;
+    let model = Model::open(&config.model)?;
+    tracing::info!("checking the kernels on {}", backend.describe());
+    let kernels = rekindle_kernels::check::run(&backend);
+    tracing::info!("checking {} against candle-transformers", model.name);
+    let decoder = rekindle_models::check::run(&model, &backend, &kv_dtypes, available_memory())?;
+
+    let findings = Findings { device: backend.describe(), model: model.name, kernels, decoder };
+    let text = if args.json { format!("{:#}\n", findings.to_json()) } else { findings.to_report().to_string() };
+    std::io::stdout().write_all(text.as_bytes())?;
+    Ok(if findings.failures() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The format asked for. Otherwise the default, and float32 where there is one, since its tolerance hides the least.
+fn kv_dtypes(backend: &Backend, choice: Option<KvDtype>) -> Result<Vec<KvDtype>> {
+    let mut dtypes = vec![backend.kv_dtype(choice)?];
+    if choice.is_none() {
+        dtypes.extend(backend.kv_dtype(Some(KvDtype::F32)).ok());
+    }
+    Ok(dtypes)
+}
+
+struct Findings {
+    device: String,
+    model: String,
+    kernels: Vec<Outcome>,
+    decoder: ModelReport,
+}
+
+impl Findings {
+    fn failures(&self) -> usize {
+        let kernels = self.kernels.iter().filter(|outcome| !outcome.passed);
+        kernels.count() + self.decoder.comparisons.iter().filter(|comparison| !comparison.passed).count()
+    }
+
+    fn to_json(&self) -> Value {
+        let kernel = |Outcome { kernel, shape, passed, detail, .. }: &Outcome| json!({ "kernel": kernel, "shape": shape, "passed": passed, "detail": detail });
+        json!({
+            "format_version": FORMAT_VERSION,
+            "passed": self.failures() == 0,
+            "device": self.device,
+            "model": self.model,
+            "kernels": self.kernels.iter().map(kernel).collect::<Value>(),
+            "comparisons": self.decoder.comparisons,
+            "skipped": self.decoder.skipped,
+        })
+    }
+
+    fn to_report(&self) -> Report {
+        let mut report = Report::new("Check");
+        report.fact("Device", &self.device).fact("Model", &self.model).table(kernel_table(&self.kernels));
+        if !self.decoder.comparisons.is_empty() {
+            report.table(model_table(&self.decoder.comparisons));
+        }
+        for skipped in &self.decoder.skipped {
+            report.note(format!("Skipped {skipped}."));
+        }
+        let total = self.kernels.len() + self.decoder.comparisons.len();
+        match self.failures() {
+            0 if self.decoder.skipped.is_empty() => {
+                report.conclusion(Tone::Good, format!("All {total} checks passed."))
+            }
+            0 => report.conclusion(Tone::Doubtful, format!("The {total} checks that could run passed.")),
+            failures => report.conclusion(Tone::Bad, format!("{failures} of {total} checks failed.")),
+        };
+        report
+    }
+}
+
+fn kernel_table(outcomes: &[Outcome]) -> Table {
+    let mut table = Table::new("Kernels against their references", ["Kernel", "Shape", "Result", "Detail"]);
+    for outcome in outcomes {
+        table.row([outcome.kernel.into(), outcome.shape.clone(), result(outcome.passed), outcome.detail.clone()]);
+    }
+    table
+}
+
+fn model_table(comparisons: &[Comparison]) -> Table {
+    let header = ["KV format", "Positions", "Result", "Top-5 logprob error", "Limit", "Mean KL", "Limit"];
+    let mut table = Table::new("The model against candle-transformers in f32", header);
+    for Comparison { kv_dtype, positions, max_error, mean_kl, tolerance, passed } in comparisons {
+        table.row([
+            kv_dtype.clone(),
+            positions.to_string(),
+            result(*passed),
+            format!("{max_error:.1e}"),
+            tolerance.max_error.to_string(),
+            format!("{mean_kl:.1e}"),
+            tolerance.mean_kl.map_or("-".into(), |limit| limit.to_string()),
+        ]);
+    }
+    table
+}
+
+fn result(passed: bool) -> String {
+    if passed { "ok" } else { "FAILED" }.into()
+}
