@@ -8,6 +8,8 @@ use candle_core::{DType, Device};
 
 use crate::cpu::{Cpu, Isa};
 use crate::{Error, KvDtype, Result};
+#[cfg(feature = "cuda")]
+use crate::{cuda::Gpu, ops::matmul::cuda::Tile};
 
 /// More threads than any machine has cores: a larger count is a typing mistake.
 const MAX_THREADS: usize = 1024;
@@ -63,24 +65,56 @@ pub struct DeviceMemory {
 pub struct Backend {
     device: Device,
     cpu: Arc<Cpu>,
+    #[cfg(feature = "cuda")]
+    gpu: Option<Arc<Gpu>>,
+    /// Lets a check run every matmul in one shape of tile.
+    #[cfg(feature = "cuda")]
+    pub(crate) only_tile: Option<Tile>,
 }
 
 impl Backend {
     /// Opens the device and starts the worker threads.
     pub fn new(options: &BackendOptions) -> Result<Self> {
-        if let DeviceChoice::Cuda(_) = options.device {
-            let message = "this build has no CUDA back end; rebuild with --features cuda, or use --device cpu";
-            return Err(Error::Unsupported(message.into()));
-        }
         let threads = options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::Unsupported(format!("--threads must be from 1 to {MAX_THREADS}, not {threads}")));
         }
-        Self::on_cpu(Isa::best(), threads)
+        Self::on_cpu(Isa::best(), threads)?.moved_to(options)
+    }
+
+    #[cfg(not(feature = "cuda"))]
+    fn moved_to(self, options: &BackendOptions) -> Result<Self> {
+        if let DeviceChoice::Cuda(_) = options.device {
+            let message = "this build has no CUDA back end; rebuild with --features cuda, or use --device cpu";
+            return Err(Error::Unsupported(message.into()));
+        }
+        Ok(self)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn moved_to(self, options: &BackendOptions) -> Result<Self> {
+        let ordinal = match options.device {
+            DeviceChoice::Cuda(ordinal) => ordinal,
+            DeviceChoice::Auto if Gpu::is_present() => 0,
+            DeviceChoice::Auto => {
+                tracing::warn!("the NVIDIA driver sees no GPU, so --device auto takes the CPU");
+                return Ok(self);
+            }
+            DeviceChoice::Cpu => return Ok(self),
+        };
+        let gpu = Gpu::open(ordinal, !options.enforce_eager)?;
+        Ok(Self { device: Device::Cuda(gpu.device.clone()), gpu: Some(Arc::new(gpu)), ..self })
     }
 
     pub(crate) fn on_cpu(isa: Isa, threads: usize) -> Result<Self> {
-        Ok(Self { device: Device::Cpu, cpu: Arc::new(Cpu::new(isa, threads)?) })
+        Ok(Self {
+            device: Device::Cpu,
+            cpu: Arc::new(Cpu::new(isa, threads)?),
+            #[cfg(feature = "cuda")]
+            gpu: None,
+            #[cfg(feature = "cuda")]
+            only_tile: None,
+        })
     }
 
     /// Where the ops' tensors must live.
@@ -90,6 +124,10 @@ impl Backend {
 
     /// The device, in words.
     pub fn describe(&self) -> String {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = &self.gpu {
+            return gpu.description.clone();
+        }
         format!("CPU ({})", self.cpu.isa.name())
     }
 
@@ -100,20 +138,35 @@ impl Backend {
 
     /// The format of a matmul's input.
     pub fn activation_dtype(&self) -> DType {
-        DType::F32
+        if self.device.is_cuda() { DType::BF16 } else { DType::F32 }
     }
 
     /// The format to store keys and values in, given the user's choice if there is one.
     pub fn kv_dtype(&self, choice: Option<KvDtype>) -> Result<KvDtype> {
-        Ok(choice.unwrap_or(KvDtype::F16))
+        match choice {
+            _ if self.device.is_cpu() => Ok(choice.unwrap_or(KvDtype::F16)),
+            None | Some(KvDtype::BF16) => Ok(KvDtype::BF16),
+            Some(other) => Err(Error::Unsupported(format!(
+                "on CUDA the KV cache is bfloat16, not {other}; leave out --kv-cache-dtype, or use --device cpu"
+            ))),
+        }
     }
 
     /// The device's own memory, which the CPU does not have.
     pub fn memory(&self) -> Result<Option<DeviceMemory>> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = &self.gpu {
+            return gpu.memory().map(Some);
+        }
         Ok(None)
     }
 
     pub(crate) fn cpu(&self) -> &Cpu {
         &self.cpu
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn gpu(&self) -> Result<&Gpu> {
+        self.gpu.as_deref().ok_or_else(|| Error::Invalid("a tensor is on a GPU, and the back end is not".into()))
     }
 }

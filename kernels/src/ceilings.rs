@@ -1,6 +1,6 @@
 //! What the hardware can do at best, measured, so that a speed can be given as a share of its bound.
 
-use crate::{Backend, Result, cpu};
+use crate::{Backend, Heads, KvLayout, KvPool, Result, cpu};
 
 /// The device's limits.
 #[derive(Debug, Clone, Copy)]
@@ -13,7 +13,59 @@ pub struct Ceilings {
     pub copy_bytes_per_s: f64,
 }
 
-/// Measures the limits, in about a second. Nothing else should be running.
+/// Measures the limits, in a second or two. Nothing else should be running.
 pub fn ceilings(backend: &Backend) -> Result<Ceilings> {
+    #[cfg(feature = "cuda")]
+    if let Ok(gpu) = backend.gpu() {
+        return crate::cuda::ceilings(gpu);
+    }
     cpu::ceilings(backend.cpu())
+}
+
+/// The shapes at which [`gpu_shares`] times the kernels.
+#[derive(Debug, Clone, Copy)]
+pub struct Workload {
+    /// The model's KV blocks.
+    pub layout: KvLayout,
+    /// Its attention heads.
+    pub heads: Heads,
+    /// The width of its residual stream.
+    pub hidden: usize,
+    /// The width of its MLP.
+    pub intermediate: usize,
+    /// The tokens in a step of a prefill.
+    pub tokens: usize,
+    /// The position at which that step ends, which is at least `tokens`.
+    pub depth: usize,
+}
+
+/// The rate of some work, and the rate that it is judged by.
+#[derive(Debug, Clone)]
+pub struct Share {
+    /// What was timed.
+    pub work: String,
+    /// The unit of both rates.
+    pub unit: &'static str,
+    /// How fast it ran.
+    pub rate: f64,
+    /// What it is judged by.
+    pub bound: &'static str,
+    /// How fast that ran.
+    pub bound_rate: f64,
+}
+
+/// Times a GPU's kernels and copies by themselves, in some seconds. There are none to time on the CPU.
+///
+/// `decode` runs one decode step of the model, in block 0 of the pool, and waits for its result.
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+pub fn gpu_shares(
+    backend: &Backend,
+    workload: Workload,
+    decode: &mut dyn FnMut(&KvPool) -> Result<()>,
+) -> Result<Vec<Share>> {
+    #[cfg(feature = "cuda")]
+    if let Ok(gpu) = backend.gpu() {
+        return crate::cuda::shares(backend, gpu, workload, decode);
+    }
+    Ok(Vec::new())
 }

@@ -22,6 +22,20 @@ pub enum Error {
     /// The thread that copies blocks between the tiers is gone.
     #[error("the thread that copies KV blocks has stopped")]
     CopierStopped,
+    /// The GPU has too little memory. Sizes are in GiB.
+    #[error(
+        "too little GPU memory for {what}: {needed:.2} GiB more is needed, and {free:.2} of {total:.2} GiB is free; \
+         stop other programs on the GPU, or use a smaller model, --quantization int8 or a smaller device tier"
+    )]
+    OutOfVram { what: &'static str, needed: f64, free: f64, total: f64 },
+    /// The driver refused to pin host memory.
+    #[error(
+        "cannot pin {needed:.2} GiB of host memory for {what}: {cause}; lower --kv-offloading-size, or set it to 0"
+    )]
+    CannotPin { what: &'static str, needed: f64, cause: String },
+    /// The CUDA driver failed. After a fault in a kernel, every later call does too.
+    #[error("CUDA error: {0}")]
+    Cuda(String),
     /// Candle failed.
     #[error(transparent)]
     Candle(#[from] candle_core::Error),

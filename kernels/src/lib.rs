@@ -15,6 +15,8 @@ mod batch;
 mod ceilings;
 pub mod check;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod error;
 mod kv;
 mod logits;
@@ -22,8 +24,8 @@ pub mod ops;
 mod weight;
 
 pub use backend::{Backend, BackendOptions, DeviceChoice, DeviceMemory};
-pub use batch::{Batch, BatchLimits, Chunk};
-pub use ceilings::{Ceilings, ceilings};
+pub use batch::{Batch, BatchLimits, Chunk, Heads};
+pub use ceilings::{Ceilings, Share, Workload, ceilings, gpu_shares};
 pub use error::{Error, Result};
 pub use kv::{BlockPair, Direction, KvDtype, KvLayout, KvPool, PendingCopy};
 pub use logits::{argmax, exp_shifted, log_sum_exp};

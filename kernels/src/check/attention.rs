@@ -11,7 +11,7 @@ use super::fixture::{self, Finding, blank, close, download, identical, random, r
 use crate::ops::attention::reference::attend;
 use crate::ops::norm::reference::rms_norm;
 use crate::ops::rope::reference::rotate;
-use crate::{Backend, Chunk, KvDtype, KvLayout, KvPool, Result, ops};
+use crate::{Backend, Chunk, Heads, KvDtype, KvLayout, KvPool, Result, ops};
 
 const EPS: f32 = 1e-6;
 const FACTOR: f32 = 1.125;
@@ -28,21 +28,31 @@ struct Case {
     len: usize,
 }
 
-const CASES: [Case; 5] = [
+const CASES: [Case; 6] = [
     Case { heads: 3, kv_heads: 1, head_dim: 64, dtype: KvDtype::F16, norm: false, len: 530 },
     Case { heads: 2, kv_heads: 1, head_dim: 64, dtype: KvDtype::BF16, norm: false, len: 530 },
     Case { heads: 2, kv_heads: 2, head_dim: 128, dtype: KvDtype::BF16, norm: true, len: 270 },
     Case { heads: 14, kv_heads: 2, head_dim: 64, dtype: KvDtype::BF16, norm: true, len: 70 },
+    Case { heads: 18, kv_heads: 1, head_dim: 128, dtype: KvDtype::BF16, norm: false, len: 40 },
     Case { heads: 5, kv_heads: 1, head_dim: 48, dtype: KvDtype::F32, norm: true, len: 270 },
 ];
 
+/// More splits than a GPU merges at once.
+const LONG: Case = Case { heads: 1, kv_heads: 1, head_dim: 64, dtype: KvDtype::BF16, norm: false, len: 2310 };
+
 /// Where a step ends, if the sequence is that long: single tokens on either side of each boundary, and odd chunks that
 /// straddle others.
-const CUTS: [usize; 22] =
-    [1, 2, 15, 16, 17, 31, 32, 33, 38, 63, 64, 65, 127, 128, 129, 255, 256, 257, 258, 505, 515, 516];
+const CUTS: [usize; 26] = [
+    1, 2, 15, 16, 17, 31, 32, 33, 38, 63, 64, 65, 127, 128, 129, 255, 256, 257, 258, 400, 505, 515, 516, 2300, 2308,
+    2309,
+];
 
 pub fn check(backend: &Backend, report: &mut Report) {
-    for case in CASES.into_iter().filter(|case| backend.kv_dtype(Some(case.dtype)).is_ok()) {
+    for case in CASES
+        .into_iter()
+        .chain(backend.device().is_cuda().then_some(LONG))
+        .filter(|case| backend.kv_dtype(Some(case.dtype)).is_ok())
+    {
         let Case { heads, kv_heads, head_dim, dtype, len, .. } = case;
         let shape = format!("{heads}/{kv_heads} heads of {head_dim}, {dtype}, {len} tokens");
         let sequence = Sequence::new(backend, case);
@@ -57,8 +67,22 @@ pub fn check(backend: &Backend, report: &mut Report) {
             Err(error) => report.add("rope and attention", &shape, Err(error.into())),
         }
     }
+    far_blocks(backend, report);
     if backend.kv_dtype(Some(KvDtype::F16)).is_ok() {
         report.add("attention: float16 saturates", "values up to 1e6", saturates(backend));
+    }
+}
+
+/// Runs a sequence in blocks that 32-bit offsets would not reach, if the device has memory for them.
+fn far_blocks(backend: &Backend, report: &mut Report) {
+    let mut sequence = Sequence::new(backend, CASES[3]);
+    let block_bytes = sequence.layout(32).block_bytes();
+    let first_block = (size_of::<half::bf16>() << 32) / block_bytes + 1;
+    if matches!(backend.memory(), Ok(Some(memory)) if memory.free as usize > (first_block + 1000) * block_bytes) {
+        let near = sequence.run(32, &[], false);
+        sequence.first_block = first_block as u32;
+        let finding = near.map_err(Into::into).and_then(|near| identical(&sequence.run(32, &[69], false)?, &near));
+        report.add("attention: blocks beyond element 2^32", format!("from block {first_block}"), finding);
     }
 }
 
@@ -75,6 +99,8 @@ struct Sequence<'a> {
     inv_freq: Vec<f32>,
     /// The weights of the query norm and the key norm.
     norms: [Vec<f32>; 2],
+    /// How many of the pool's blocks go unused.
+    first_block: u32,
 }
 
 impl<'a> Sequence<'a> {
@@ -82,24 +108,28 @@ impl<'a> Sequence<'a> {
         let Case { heads, kv_heads, head_dim, len, .. } = case;
         let qkv = random(1, len * (heads + 2 * kv_heads) * head_dim, 2.0);
         let inv_freq = std::iter::successors(Some(1.0), |frequency| Some(frequency * 0.8)).take(head_dim / 2).collect();
-        Self { backend, case, qkv, inv_freq, norms: [2, 3].map(|seed| random(seed, head_dim, 2.0)) }
+        Self { backend, case, qkv, inv_freq, norms: [2, 3].map(|seed| random(seed, head_dim, 2.0)), first_block: 0 }
     }
 
     fn width(&self) -> usize {
         self.qkv.len() / self.case.len
     }
 
+    fn layout(&self, block_size: usize) -> KvLayout {
+        let Case { kv_heads, head_dim, dtype, .. } = self.case;
+        KvLayout { layers: LAYER + 1, kv_heads, head_dim, block_size, dtype }
+    }
+
     /// The outputs for all positions, computed in steps that end at `cuts`. A neighbour goes first in each step, and
     /// gains three tokens each time.
     fn run(&self, block_size: usize, cuts: &[usize], neighbour: bool) -> Result<Vec<f32>> {
-        let Case { kv_heads, head_dim, dtype, len, .. } = self.case;
-        let layout = KvLayout { layers: LAYER + 1, kv_heads, head_dim, block_size, dtype };
-        let blocks = len.div_ceil(block_size) as u32;
-        let mut pool = KvPool::new(self.backend, layout, 2 * blocks as usize, 0)?;
-        for block in 0..2 * blocks {
+        let (Case { head_dim, len, .. }, layout) = (self.case, self.layout(block_size));
+        let blocks = self.first_block..self.first_block + 2 * len.div_ceil(block_size) as u32;
+        let mut pool = KvPool::new(self.backend, layout, blocks.end as usize, 0)?;
+        for block in blocks.clone() {
             pool.write_block(block, &vec![0xff; layout.block_bytes()])?;
         }
-        let [ours, theirs] = [0, 1].map(|odd| (0..blocks).rev().map(|block| 2 * block + odd).collect::<Vec<_>>());
+        let [ours, theirs] = [1, 0].map(|skipped| blocks.clone().rev().skip(skipped).step_by(2).collect::<Vec<_>>());
 
         let (mut outputs, mut start) = (Vec::new(), 0);
         for (step, end) in cuts.iter().copied().filter(|&cut| cut < len).chain([len]).enumerate() {
@@ -120,7 +150,12 @@ impl<'a> Sequence<'a> {
             .iter()
             .map(|(rows, blocks)| Chunk { tokens: &tokens[rows.clone()], start: rows.start, blocks })
             .collect();
-        let batch = fixture::batch(backend, &chunks, pool.layout().block_size)?;
+        let batch = fixture::batch(
+            backend,
+            &chunks,
+            pool.layout().block_size,
+            Heads { query: self.case.heads, kv: self.case.kv_heads, dim: head_dim },
+        )?;
 
         let vector = |values: &[f32]| Tensor::new(values, backend.device());
         let norm = ops::QkNorm { query: vector(&self.norms[0])?, key: vector(&self.norms[1])?, eps: EPS };

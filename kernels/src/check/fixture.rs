@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Backend, Batch, BatchLimits, Chunk, Result};
+use crate::{Backend, Batch, BatchLimits, Chunk, Heads, Result};
 
 /// What a passing check saw.
 pub struct Evidence {
@@ -56,11 +56,20 @@ pub fn download(tensor: &Tensor) -> Result<Vec<f32>> {
     Ok(tensor.to_device(&candle_core::Device::Cpu)?.to_dtype(DType::F32)?.flatten_all()?.to_vec1()?)
 }
 
+/// The least width from `width` on that the back end takes.
+pub fn width_for(backend: &Backend, width: usize) -> usize {
+    if backend.device().is_cuda() { width.next_multiple_of(8) } else { width }
+}
+
+/// For a batch that no attention reads.
+pub const ONE_HEAD: Heads = Heads { query: 1, kv: 1, dim: 64 };
+
 /// A batch that is just large enough for these chunks.
-pub fn batch(backend: &Backend, chunks: &[Chunk], block_size: usize) -> Result<Batch> {
+pub fn batch(backend: &Backend, chunks: &[Chunk], block_size: usize, heads: Heads) -> Result<Batch> {
     let max_tokens = chunks.iter().map(|chunk| chunk.tokens.len()).sum();
     let max_len = chunks.iter().map(|chunk| chunk.start + chunk.tokens.len()).max().unwrap_or(0);
-    let mut batch = Batch::new(backend, BatchLimits { max_tokens, max_seqs: chunks.len(), max_len, block_size })?;
+    let mut batch =
+        Batch::new(backend, BatchLimits { max_tokens, max_seqs: chunks.len(), max_len, block_size, heads })?;
     batch.load(chunks)?;
     Ok(batch)
 }

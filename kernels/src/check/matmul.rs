@@ -34,20 +34,33 @@ const CASES: [Case; 6] = [
     Case { kind: Kind::Store, outputs: 37, inputs: 51, dtype: DType::F16, bias: true },
     Case { kind: Kind::Add, outputs: 32, inputs: 1536, dtype: DType::BF16, bias: false },
     Case { kind: Kind::Add, outputs: 3, inputs: 1, dtype: DType::F32, bias: true },
-    Case { kind: Kind::Gate, outputs: 128, inputs: 128, dtype: DType::BF16, bias: false },
+    Case { kind: Kind::Gate, outputs: 160, inputs: 128, dtype: DType::BF16, bias: false },
     Case { kind: Kind::Gate, outputs: 41, inputs: 200, dtype: DType::F16, bias: true },
 ];
+
+impl Case {
+    fn on(self, backend: &Backend) -> Self {
+        let outputs = if self.kind == Kind::Gate { fixture::width_for(backend, self.outputs) } else { self.outputs };
+        Self { outputs, inputs: fixture::width_for(backend, self.inputs), ..self }
+    }
+}
 
 type Check = fn(&Layer) -> Finding;
 
 pub fn check(backend: &Backend, report: &mut Report) {
-    let checks: [(_, Check, &[Case]); 3] = [
+    let checks: [(_, Check, &[Case]); _] = [
         ("matmul: a row's place and neighbours", |layer| layer.rows_are_independent(), &CASES),
+        #[cfg(feature = "cuda")]
+        (
+            "matmul: every shape of tile",
+            |layer| layer.tiles_agree(),
+            if backend.device().is_cuda() { &CASES } else { &[] },
+        ),
         ("matmul", |layer| layer.matches_reference(), &CASES),
         ("embed", |layer| layer.embeds(), &CASES[..2]),
     ];
     for (kernel, check, cases) in checks {
-        for &case in cases {
+        for case in cases.iter().map(|case| case.on(backend)) {
             let shape = format!("2 x {} x {} {:?}, {:?}", case.outputs, case.inputs, case.dtype, case.kind);
             report.add(kernel, shape, Layer::new(backend, case).and_then(|layer| check(&layer)));
         }
@@ -100,11 +113,15 @@ impl<'a> Layer<'a> {
 
     /// Multiplies the first `rows` rows of `x`, into a buffer of ones with as many rows as `x`.
     fn multiply(&self, x: &[f32], rows: usize) -> Result<Vec<f32>> {
+        self.multiply_on(self.backend, x, rows)
+    }
+
+    fn multiply_on(&self, backend: &Backend, x: &[f32], rows: usize) -> Result<Vec<f32>> {
         let (inputs, outputs) = (self.weight.inputs(), self.weight.outputs());
-        let out = upload(self.backend, &vec![1.0; x.len() / inputs * outputs], outputs, self.output_dtype())?;
-        let x = upload(self.backend, x, inputs, self.backend.activation_dtype())?;
+        let out = upload(backend, &vec![1.0; x.len() / inputs * outputs], outputs, self.output_dtype())?;
+        let x = upload(backend, x, inputs, backend.activation_dtype())?;
         let op = if self.case.kind == Kind::Add { ops::matmul_add } else { ops::matmul };
-        op(self.backend, &out, &x, &self.weight, rows)?;
+        op(backend, &out, &x, &self.weight, rows)?;
         download(&out)
     }
 
@@ -122,6 +139,18 @@ impl<'a> Layer<'a> {
         identical(&actual, &expected)
     }
 
+    #[cfg(feature = "cuda")]
+    fn tiles_agree(&self) -> Finding {
+        let expected = self.multiply(&self.x, ROWS)?;
+        for tile in ops::matmul::cuda::TILES {
+            let mut backend = self.backend.clone();
+            backend.only_tile = Some(tile);
+            identical(&self.multiply_on(&backend, &self.x, ROWS)?, &expected)
+                .map_err(|error| format!("in tiles of {} x {}, {error}", tile.rows, tile.columns))?;
+        }
+        identical(&expected, &expected)
+    }
+
     fn matches_reference(&self) -> Finding {
         let row = |x| {
             let y = linear(x, &self.values, self.bias.as_deref());
@@ -137,7 +166,12 @@ impl<'a> Layer<'a> {
 
     fn embeds(&self) -> Finding {
         let tokens: Vec<u32> = (0..self.weight.outputs() as u32).rev().collect();
-        let batch = fixture::batch(self.backend, &[Chunk { tokens: &tokens, start: 0, blocks: &[0, 1] }], 128)?;
+        let batch = fixture::batch(
+            self.backend,
+            &[Chunk { tokens: &tokens, start: 0, blocks: &[0, 1] }],
+            128,
+            fixture::ONE_HEAD,
+        )?;
         let out = blank(self.backend, tokens.len(), self.case.inputs, DType::F32)?;
         ops::embed(&batch, &out, &self.weight)?;
         let expected: Vec<f64> = tokens.iter().flat_map(|&id| embed(&self.values, self.case.inputs, id)).collect();

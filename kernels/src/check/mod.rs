@@ -9,6 +9,8 @@ mod pool;
 mod rows;
 
 use fixture::{Evidence, Finding};
+#[cfg(feature = "cuda")]
+pub(crate) use fixture::{random, upload};
 
 use crate::Backend;
 
@@ -64,5 +66,14 @@ mod tests {
                 assert_eq!(expected.digest, outcome.digest, "{outcome:?}");
             }
         }
+    }
+
+    #[cfg(feature = "cuda")]
+    #[test]
+    fn every_check_passes_on_cuda() {
+        let options = crate::BackendOptions { device: crate::DeviceChoice::Cuda(0), ..Default::default() };
+        let failures: Vec<_> =
+            run(&Backend::new(&options).unwrap()).into_iter().filter(|check| !check.passed).collect();
+        assert!(failures.is_empty(), "{failures:#?}");
     }
 }

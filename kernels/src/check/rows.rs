@@ -12,7 +12,7 @@ const ROWS: usize = 37;
 const EPS: f32 = 1e-2;
 
 pub fn check(backend: &Backend, report: &mut Report) {
-    for width in [7, 576, 1000] {
+    for width in [7, 576, 1000, 2056].map(|width| fixture::width_for(backend, width)) {
         let norm = Norm { backend, x: random(1, ROWS * width, 2.0), weight: random(2, width, 2.0) };
         report.add("rms_norm", format!("{ROWS} x {width}"), norm.matches_reference());
         report.add("rms_norm: selected rows", format!("{ROWS} x {width}"), norm.selects());
@@ -31,7 +31,8 @@ struct Norm<'a> {
 impl Norm<'_> {
     fn run(&self, selection: Option<&[usize]>) -> Result<Vec<f32>> {
         let (backend, width) = (self.backend, self.weight.len());
-        let mut batch = fixture::batch(backend, &[Chunk { tokens: &[0; ROWS], start: 0, blocks: &[0] }], 64)?;
+        let mut batch =
+            fixture::batch(backend, &[Chunk { tokens: &[0; ROWS], start: 0, blocks: &[0] }], 64, fixture::ONE_HEAD)?;
         let x = upload(backend, &self.x, width, DType::F32)?;
         let weight = Tensor::new(self.weight.as_slice(), backend.device())?;
         let out = blank(backend, selection.map_or(ROWS, <[_]>::len), width, backend.activation_dtype())?;
@@ -63,7 +64,7 @@ fn finds_first_maximum(backend: &Backend, vocabulary: usize) -> Finding {
     let logits = upload(backend, &values, vocabulary, DType::F32)?;
     let ids = upload(backend, &[0.0; 3], 1, DType::U32)?;
     ops::argmax(backend, &ids, &logits, 3)?;
-    ops::read_logits(&logits, 1, |row| identical(row, &values[vocabulary..][..vocabulary]))??;
-    let actual: Vec<f32> = ops::read_ids(&ids, 3)?.into_iter().map(|id| id as f32).collect();
+    ops::read_logits(backend, &logits, 1, |row| identical(row, &values[vocabulary..][..vocabulary]))??;
+    let actual: Vec<f32> = ops::read_ids(backend, &ids, 3)?.into_iter().map(|id| id as f32).collect();
     identical(&actual, &values.chunks(vocabulary).map(|row| argmax(row) as f32).collect::<Vec<_>>())
 }

@@ -1,11 +1,16 @@
 //! The memory behind both tiers of the KV cache, and the copies between them.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod layout;
 
 use std::time::Duration;
 
+use candle_core::Device;
 pub(crate) use cpu::{PAGE, Pages};
+#[cfg(feature = "cuda")]
+pub(crate) use cuda::KvLayer;
 pub use layout::{KvDtype, KvLayout};
 
 use crate::error::require;
@@ -50,13 +55,19 @@ pub struct KvPool {
 
 enum Storage {
     Cpu(cpu::Pool),
+    #[cfg(feature = "cuda")]
+    Cuda(cuda::Pool),
 }
 
 impl KvPool {
     /// Reserves both tiers. On the CPU, they take up memory only as their blocks are written.
-    pub fn new(_backend: &Backend, layout: KvLayout, device_blocks: usize, host_blocks: usize) -> Result<Self> {
+    pub fn new(backend: &Backend, layout: KvLayout, device_blocks: usize, host_blocks: usize) -> Result<Self> {
         layout.validate()?;
-        let storage = Storage::Cpu(cpu::Pool::new(layout.block_bytes(), device_blocks, host_blocks)?);
+        let storage = match backend.device() {
+            #[cfg(feature = "cuda")]
+            Device::Cuda(_) => Storage::Cuda(cuda::Pool::new(backend.gpu()?, layout, device_blocks, host_blocks)?),
+            _ => Storage::Cpu(cpu::Pool::new(layout.block_bytes(), device_blocks, host_blocks)?),
+        };
         Ok(Self { layout, device_blocks, host_blocks, storage })
     }
 
@@ -75,6 +86,8 @@ impl KvPool {
         let runs = coalesce(pairs, self.layout.block_bytes());
         match &self.storage {
             Storage::Cpu(pool) => Ok(PendingCopy(Pending::Cpu(pool.copy(direction, runs)?))),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(pool) => Ok(PendingCopy(Pending::Cuda(pool.copy(direction, runs)?))),
         }
     }
 
@@ -83,6 +96,8 @@ impl KvPool {
         let (offset, len) = (self.validate(block)?, self.layout.block_bytes());
         match &self.storage {
             Storage::Cpu(pool) => Ok(pool.read(offset, len)),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(pool) => pool.device().read(offset, len),
         }
     }
 
@@ -92,6 +107,8 @@ impl KvPool {
         require!(bytes.len() == self.layout.block_bytes(), "{} bytes are not one block", bytes.len());
         match &mut self.storage {
             Storage::Cpu(pool) => pool.write(offset, bytes),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(pool) => pool.device().write(offset, bytes)?,
         }
         Ok(())
     }
@@ -110,6 +127,16 @@ impl KvPool {
     pub(crate) fn on_cpu(&self, layer: usize) -> candle_core::Result<Pages<'_>> {
         match &self.storage {
             Storage::Cpu(pool) => Ok(pool.pages(self.layout, layer)),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(_) => candle_core::bail!("the pool is not on the CPU"),
+        }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn on_gpu(&self, layer: usize) -> Result<KvLayer> {
+        match &self.storage {
+            Storage::Cpu(_) => Err(crate::Error::Invalid("the pool is not on a GPU".into())),
+            Storage::Cuda(pool) => Ok(pool.layer(self.layout, layer)),
         }
     }
 }
@@ -131,6 +158,8 @@ pub struct PendingCopy(Pending);
 
 enum Pending {
     Cpu(cpu::Ticket),
+    #[cfg(feature = "cuda")]
+    Cuda(cuda::Ticket),
 }
 
 impl PendingCopy {
@@ -138,6 +167,8 @@ impl PendingCopy {
     pub fn poll(&mut self) -> Result<Option<Duration>> {
         match &mut self.0 {
             Pending::Cpu(ticket) => ticket.poll(),
+            #[cfg(feature = "cuda")]
+            Pending::Cuda(ticket) => ticket.poll(),
         }
     }
 
@@ -145,6 +176,8 @@ impl PendingCopy {
     pub fn wait(&mut self) -> Result<Duration> {
         match &mut self.0 {
             Pending::Cpu(ticket) => ticket.wait(),
+            #[cfg(feature = "cuda")]
+            Pending::Cuda(ticket) => ticket.wait(),
         }
     }
 }

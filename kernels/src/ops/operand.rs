@@ -3,7 +3,7 @@
 use candle_core::{CpuStorage, DType, Storage, Tensor, WithDType, bail};
 
 use crate::error::require;
-use crate::{Batch, KvPool, Result};
+use crate::{Batch, Heads, KvPool, Result};
 
 /// Requires a whole matrix of this format and width, with at least `rows` rows.
 pub fn matrix(name: &str, tensor: &Tensor, dtype: DType, rows: usize, width: usize) -> Result<()> {
@@ -24,18 +24,11 @@ fn is_whole(tensor: &Tensor, dtype: DType) -> bool {
 
 /// Requires that `qkv` and the batch's blocks suit this layer of the pool, and returns the number of query heads.
 pub fn query_heads(batch: &Batch, qkv: &Tensor, pool: &KvPool, layer: usize) -> Result<usize> {
-    let layout = pool.layout();
-    require!(layer < layout.layers, "the pool has no layer {layer}");
-    require!(batch.block_size() == layout.block_size, "the batch and the pool differ in block size");
-    require!(batch.blocks_needed <= pool.device_blocks(), "the device tier has no block {}", batch.blocks_needed - 1);
-    let heads = (qkv.dim(1)? / layout.head_dim).saturating_sub(2 * layout.kv_heads);
-    require!(
-        heads > 0 && heads.is_multiple_of(layout.kv_heads),
-        "{heads} heads cannot share {} KV heads",
-        layout.kv_heads
-    );
-    matrix("qkv", qkv, DType::F32, batch.rows(), (heads + 2 * layout.kv_heads) * layout.head_dim)?;
-    Ok(heads)
+    let Heads { query, kv, dim } = batch.heads();
+    require!(layer < pool.layout().layers, "the pool has no layer {layer}");
+    batch.require_fit(pool)?;
+    matrix("qkv", qkv, DType::F32, batch.rows(), (query + 2 * kv) * dim)?;
+    Ok(query)
 }
 
 /// The first `len` values of an op's output.

@@ -61,17 +61,10 @@ impl Source<'_> {
 
     /// The matrix and the row behind a lane, unless it is padding.
     fn locate(&self, panel: usize, lane: usize) -> Option<(&Matrix<'_>, usize)> {
-        let (parts, mut row) = match self.gated {
-            true => (&self.parts[panel % 2..][..1], panel / 2 * LANES + lane),
-            false => (self.parts, panel * LANES + lane),
-        };
-        for part in parts {
-            if row < part.rows {
-                return Some((part, row));
-            }
-            row -= part.rows;
+        match self.gated {
+            true => Matrix::locate(&self.parts[panel % 2..][..1], panel / 2 * LANES + lane),
+            false => Matrix::locate(self.parts, panel * LANES + lane),
         }
-        None
     }
 
     fn bias(&self) -> Vec<[f32; LANES]> {

@@ -1,8 +1,11 @@
 //! Weights, rearranged once at load into the order that the matmul reads them in.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod source;
 
+use candle_core::Device;
 pub(crate) use cpu::{PanelFormat, Panels};
 pub use source::{Matrix, Values};
 
@@ -19,11 +22,13 @@ pub struct PackedWeight {
 
 enum Storage {
     Cpu(Panels),
+    #[cfg(feature = "cuda")]
+    Cuda(cuda::Fragments),
 }
 
 impl PackedWeight {
-    /// Packs layers whose outputs lie side by side, such as q, k and v. They stay in f16 if all of them are, and are
-    /// stored in bf16 otherwise.
+    /// Packs layers whose outputs lie side by side, such as q, k and v. On the CPU they stay in f16 if all of them
+    /// are. Otherwise they are stored in bf16.
     pub fn new(backend: &Backend, parts: &[Matrix]) -> Result<Self> {
         Self::pack(backend, parts, false)
     }
@@ -42,7 +47,11 @@ impl PackedWeight {
             require!(part.columns == inputs, "a weight's parts have {inputs} and {} inputs", part.columns);
         }
         let outputs = if gated { parts[0].rows } else { parts.iter().map(|part| part.rows).sum() };
-        let storage = Storage::Cpu(Panels::pack(backend.cpu(), parts, gated)?);
+        let storage = match backend.device() {
+            #[cfg(feature = "cuda")]
+            Device::Cuda(_) => Storage::Cuda(cuda::Fragments::pack(backend.gpu()?, backend.cpu(), parts, gated)?),
+            _ => Storage::Cpu(Panels::pack(backend.cpu(), parts, gated)?),
+        };
         Ok(Self { inputs, outputs, gated, storage })
     }
 
@@ -60,6 +69,8 @@ impl PackedWeight {
     pub fn bytes(&self) -> usize {
         match &self.storage {
             Storage::Cpu(panels) => panels.bytes(),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(fragments) => fragments.values.bytes(),
         }
     }
 
@@ -70,6 +81,16 @@ impl PackedWeight {
     pub(crate) fn on_cpu(&self) -> candle_core::Result<&Panels> {
         match &self.storage {
             Storage::Cpu(panels) => Ok(panels),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(_) => candle_core::bail!("the weight is not on the CPU"),
+        }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn on_gpu(&self) -> Result<&cuda::Fragments> {
+        match &self.storage {
+            Storage::Cpu(_) => Err(crate::Error::Invalid("the weight is not on a GPU".into())),
+            Storage::Cuda(fragments) => Ok(fragments),
         }
     }
 }

@@ -44,6 +44,17 @@ impl Matrix<'_> {
         Ok(())
     }
 
+    /// The part and its row behind a row of the parts laid end to end, unless that is past the last.
+    pub(super) fn locate(parts: &[Self], mut row: usize) -> Option<(&Self, usize)> {
+        for part in parts {
+            if row < part.rows {
+                return Some((part, row));
+            }
+            row -= part.rows;
+        }
+        None
+    }
+
     /// Widens one row into `out`, which has `columns` values.
     pub(super) fn read_row(&self, row: usize, out: &mut [f32]) {
         match self.values {

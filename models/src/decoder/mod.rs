@@ -3,7 +3,7 @@
 mod parameters;
 
 use candle_core::{DType, Tensor};
-use rekindle_kernels::{Backend, Batch, BatchLimits, Chunk, KvPool, ops};
+use rekindle_kernels::{Backend, Batch, BatchLimits, Chunk, Heads, KvPool, ops};
 
 use self::parameters::Parameters;
 use crate::config::ModelConfig;
@@ -84,11 +84,12 @@ impl Decoder {
     /// Reads and packs the weights, and allocates everything that a step needs.
     pub fn load(model: &Model, backend: &Backend, limits: DecoderLimits) -> Result<Self> {
         let DecoderLimits { max_tokens, max_seqs, max_len, block_size } = limits;
+        let heads = Heads { query: model.config.heads, kv: model.config.kv_heads, dim: model.config.head_dim };
         Ok(Self {
             backend: backend.clone(),
             parameters: Parameters::load(model, backend)?,
             buffers: Buffers::new(&model.config, backend, max_tokens)?,
-            batch: Batch::new(backend, BatchLimits { max_tokens, max_seqs, max_len, block_size })?,
+            batch: Batch::new(backend, BatchLimits { max_tokens, max_seqs, max_len, block_size, heads })?,
         })
     }
 
@@ -102,19 +103,19 @@ impl Decoder {
         sink: &mut dyn FnMut(usize, Prediction<'_>),
     ) -> Result<()> {
         self.batch.load(chunks)?;
-        self.forward(pool)?;
+        ops::embed(&self.batch, &self.buffers.residual, &self.parameters.embedding)?;
+        self.batch.replay(pool, || self.forward(pool))?;
         for (group, readouts) in readouts.chunks(HEAD_ROWS).enumerate() {
             self.predict(readouts, |index, prediction| sink(group * HEAD_ROWS + index, prediction))?;
         }
         Ok(())
     }
 
-    /// Takes the batch through every layer. It only queues ops: it allocates nothing and never waits for the device.
+    /// Takes the embeddings through every layer. It only queues ops, so that a GPU can replay it as a graph.
     fn forward(&self, pool: &KvPool) -> rekindle_kernels::Result<()> {
         let Self { backend, parameters, batch, .. } = self;
         let Buffers { residual, normed, rotations, qkv, attended, gated, .. } = &self.buffers;
         let (rows, epsilon) = (batch.rows(), parameters.norm_epsilon);
-        ops::embed(batch, residual, &parameters.embedding)?;
         ops::rotations(batch, rotations, &parameters.rope_frequencies, parameters.rope_magnitude)?;
         for (index, layer) in parameters.layers.iter().enumerate() {
             ops::rms_norm(batch, normed, residual, &layer.attention_norm, epsilon)?;
@@ -139,11 +140,11 @@ impl Decoder {
         let mut ids = Vec::new();
         if readouts.iter().any(|readout| !readout.logits) {
             ops::argmax(backend, likeliest, logits, readouts.len())?;
-            ids = ops::read_ids(likeliest, readouts.len())?;
+            ids = ops::read_ids(backend, likeliest, readouts.len())?;
         }
         for (index, readout) in readouts.iter().enumerate() {
             if readout.logits {
-                ops::read_logits(logits, index, |row| sink(index, Prediction::Logits(row)))?;
+                ops::read_logits(backend, logits, index, |row| sink(index, Prediction::Logits(row)))?;
             } else {
                 sink(index, Prediction::Argmax(ids[index]));
             }

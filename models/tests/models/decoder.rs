@@ -188,6 +188,35 @@ fn any_mix_of_readouts_over_two_sequences_equals_each_sequence_alone() {
     assert_eq!(seen, (0..readouts.len()).collect::<Vec<_>>());
 }
 
+/// On a GPU these steps are graphs, padded to a few sizes and each replayed with other sequences than it was made with.
+#[test]
+fn decoding_with_ever_other_neighbours_equals_a_prefill_alone() {
+    let (model, backend) = (open("dummy:tiny"), backend());
+    let texts: Vec<_> = [270, 20, 262, 45, 530].into_iter().map(|len| letters(len as u64, len)).collect();
+    let alone: Vec<_> = texts.iter().map(|text| precise_logits(&model, text)).collect();
+    let tables: Vec<Vec<u32>> = (0..5).map(|sequence| (sequence..100).step_by(5).collect()).collect();
+    let pool = KvPool::new(&backend, model.config.kv_layout(32, kv_dtypes(&backend)[0]), 100, 0).unwrap();
+    let mut decoder = Decoder::load(&model, &backend, DecoderLimits { max_seqs: 5, ..LIMITS }).unwrap();
+
+    let mut done: Vec<_> = texts.iter().map(|text| text.len() - 16).collect();
+    let chunk =
+        |sequence: usize, start, end| Chunk { tokens: &texts[sequence][start..end], start, blocks: &tables[sequence] };
+    let prompts: Vec<_> = (0..5).map(|sequence| chunk(sequence, 0, done[sequence])).collect();
+    decoder.run(&pool, &prompts, &[], &mut |_, _| {}).unwrap();
+    for subset in 1..32 {
+        let members: Vec<_> = (0..5).filter(|sequence| subset >> sequence & 1 == 1).collect();
+        let chunks: Vec<_> = members.iter().map(|&member| chunk(member, done[member], done[member] + 1)).collect();
+        let readouts: Vec<_> = (0..members.len()).map(|row| Readout { row, logits: true }).collect();
+        let mut sink = |row: usize, prediction: Prediction<'_>| {
+            let expected = &alone[members[row]][done[members[row]]];
+            assert!(matches!(prediction, Prediction::Logits(actual) if actual == expected), "row {row} of {members:?}");
+            done[members[row]] += 1;
+        };
+        decoder.run(&pool, &chunks, &readouts, &mut sink).unwrap();
+    }
+    assert_eq!(done, texts.iter().map(Vec::len).collect::<Vec<_>>());
+}
+
 fn greedy(model: &Model, prompt: &[u32]) -> Vec<u32> {
     let (mut decoder, pool, blocks) = start(model);
     let (mut tokens, mut start) = (prompt.to_vec(), 0);

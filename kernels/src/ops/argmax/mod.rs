@@ -1,11 +1,20 @@
 //! Reads a step's results: the likeliest tokens, found on the device, or whole rows of logits.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 pub mod reference;
 
-use candle_core::{CpuStorage, DType, InplaceOp2, Layout, Tensor, bail};
+use std::ops::Range;
+
+use bytemuck::Pod;
+#[cfg(feature = "cuda")]
+use candle_core::CudaStorage;
+use candle_core::{CpuStorage, DType, Device, InplaceOp2, Layout, Tensor, WithDType, bail};
 
 use super::operand;
+#[cfg(feature = "cuda")]
+use crate::cuda::address;
 use crate::{Backend, Result};
 
 /// Sets the first `rows` rows of `ids`, a column of u32, to the id of each row's largest logit: the lowest on a tie.
@@ -17,16 +26,33 @@ pub fn argmax(backend: &Backend, ids: &Tensor, logits: &Tensor, rows: usize) -> 
 }
 
 /// The first `rows` ids that [`argmax`] found.
-pub fn read_ids(ids: &Tensor, rows: usize) -> Result<Vec<u32>> {
+pub fn read_ids(backend: &Backend, ids: &Tensor, rows: usize) -> Result<Vec<u32>> {
     operand::matrix("ids", ids, DType::U32, rows, 1)?;
-    Ok(operand::with_values(ids, |ids| ids[..rows].to_vec())?)
+    read_values(backend, ids, 0..rows, <[u32]>::to_vec)
 }
 
 /// Lends one row of logits to `read`. On the CPU nothing is copied.
-pub fn read_logits<T>(logits: &Tensor, row: usize, read: impl FnOnce(&[f32]) -> T) -> Result<T> {
+pub fn read_logits<T>(backend: &Backend, logits: &Tensor, row: usize, read: impl FnOnce(&[f32]) -> T) -> Result<T> {
     let vocabulary = logits.dim(1)?;
     operand::matrix("logits", logits, DType::F32, row + 1, vocabulary)?;
-    Ok(operand::with_values(logits, |logits| read(&logits[row * vocabulary..][..vocabulary]))?)
+    read_values(backend, logits, row * vocabulary..(row + 1) * vocabulary, read)
+}
+
+fn read_values<V: WithDType + Pod, T>(
+    backend: &Backend,
+    tensor: &Tensor,
+    range: Range<usize>,
+    read: impl FnOnce(&[V]) -> T,
+) -> Result<T> {
+    match backend.device() {
+        #[cfg(feature = "cuda")]
+        Device::Cuda(_) => {
+            let first = crate::cuda::tensor_address(tensor)? + (range.start * size_of::<V>()) as u64;
+            // SAFETY: both callers checked that the tensor holds the range.
+            unsafe { backend.gpu()?.receive(first, range.len(), read) }
+        }
+        _ => Ok(operand::with_values(tensor, |values| read(&values[range]))?),
+    }
 }
 
 struct Argmax<'a> {
@@ -44,5 +70,10 @@ impl InplaceOp2 for Argmax<'_> {
         let CpuStorage::U32(ids) = ids else { bail!("token ids are u32") };
         cpu::run(self, &mut ids[..self.rows], logits.as_slice()?);
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_fwd(&self, ids: &mut CudaStorage, _: &Layout, logits: &CudaStorage, _: &Layout) -> candle_core::Result<()> {
+        Ok(cuda::run(self, address(ids)?, address(logits)?)?)
     }
 }

@@ -1,11 +1,17 @@
 //! Causal attention over the paged KV pool, for any mix of prefill and decode.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 pub mod reference;
 
+#[cfg(feature = "cuda")]
+use candle_core::CudaStorage;
 use candle_core::{CpuStorage, InplaceOp2, Layout, Tensor};
 
 use super::operand;
+#[cfg(feature = "cuda")]
+use crate::cuda::address;
 use crate::{Batch, KvPool, Result};
 
 /// Lets each query in `qkv` attend to its own position and all before it, which must be in the pool already. Scores
@@ -32,5 +38,10 @@ impl InplaceOp2 for Attention<'_> {
         let out = operand::floats_mut(out, l.shape().elem_count())?;
         cpu::run(self, self.pool.on_cpu(self.layer)?, out, qkv.as_slice()?);
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_fwd(&self, out: &mut CudaStorage, _: &Layout, qkv: &CudaStorage, _: &Layout) -> candle_core::Result<()> {
+        Ok(cuda::run(self, address(out)?, address(qkv)?)?)
     }
 }

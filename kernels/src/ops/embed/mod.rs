@@ -1,11 +1,17 @@
 //! Looks up the tokens' embeddings in a packed weight, so that a tied output head needs no second copy.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 pub mod reference;
 
+#[cfg(feature = "cuda")]
+use candle_core::CudaStorage;
 use candle_core::{CpuStorage, DType, InplaceOp1, Layout, Tensor};
 
 use super::operand;
+#[cfg(feature = "cuda")]
+use crate::cuda::address;
 use crate::error::require;
 use crate::{Batch, PackedWeight, Result};
 
@@ -30,5 +36,10 @@ impl InplaceOp1 for Embed<'_> {
     fn cpu_fwd(&self, out: &mut CpuStorage, _: &Layout) -> candle_core::Result<()> {
         cpu::run(self, self.table.on_cpu()?, operand::floats_mut(out, self.batch.rows() * self.table.inputs())?);
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_fwd(&self, out: &mut CudaStorage, _: &Layout) -> candle_core::Result<()> {
+        Ok(cuda::run(self, address(out)?)?)
     }
 }

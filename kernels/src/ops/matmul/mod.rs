@@ -1,11 +1,17 @@
 //! Multiplies activations by a packed weight, with the bias, the SiLU gate or the residual sum applied on the way out.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 pub mod reference;
 
+#[cfg(feature = "cuda")]
+use candle_core::CudaStorage;
 use candle_core::{CpuStorage, DType, InplaceOp2, Layout, Tensor};
 
 use super::operand;
+#[cfg(feature = "cuda")]
+use crate::cuda::address;
 use crate::error::require;
 use crate::{Backend, PackedWeight, Result};
 
@@ -22,7 +28,8 @@ pub fn matmul_add(backend: &Backend, out: &Tensor, x: &Tensor, weight: &PackedWe
     Matmul { backend, weight, rows, epilogue: Epilogue::Add }.apply(out, x)
 }
 
-/// What becomes of the finished sums.
+/// What becomes of the finished sums. matmul.cu has its twin.
+#[repr(u32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Epilogue {
     Store,
@@ -56,5 +63,10 @@ impl InplaceOp2 for Matmul<'_> {
         let out = operand::floats_mut(out, self.rows * self.weight.outputs())?;
         cpu::run(self, self.weight.on_cpu()?, out, &x.as_slice()?[..self.rows * self.weight.inputs()]);
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_fwd(&self, out: &mut CudaStorage, _: &Layout, x: &CudaStorage, _: &Layout) -> candle_core::Result<()> {
+        Ok(cuda::run(self, address(out)?, address(x)?)?)
     }
 }

@@ -1,11 +1,17 @@
 //! RMS norm.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 pub mod reference;
 
+#[cfg(feature = "cuda")]
+use candle_core::CudaStorage;
 use candle_core::{CpuStorage, DType, InplaceOp3, Layout, Tensor};
 
 use super::operand;
+#[cfg(feature = "cuda")]
+use crate::cuda::address;
 use crate::{Batch, Result};
 
 /// Divides each row of `x` by its root mean square and multiplies it by `weight`, into the same row of `out`.
@@ -55,5 +61,18 @@ impl InplaceOp3 for RmsNorm<'_> {
         let width = weight_layout.shape().elem_count();
         cpu::run(self, operand::floats_mut(out, self.rows() * width)?, x.as_slice()?, &weight.as_slice()?[..width]);
         Ok(())
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_fwd(
+        &self,
+        out: &mut CudaStorage,
+        _: &Layout,
+        x: &CudaStorage,
+        _: &Layout,
+        weight: &CudaStorage,
+        weight_layout: &Layout,
+    ) -> candle_core::Result<()> {
+        Ok(cuda::run(self, address(out)?, address(x)?, address(weight)?, weight_layout.shape().elem_count())?)
     }
 }

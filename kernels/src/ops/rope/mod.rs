@@ -1,11 +1,17 @@
 //! Rotary position embedding, with the optional norm before it and the write to the KV pool after it.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 pub mod reference;
 
+#[cfg(feature = "cuda")]
+use candle_core::CudaStorage;
 use candle_core::{CpuStorage, DType, InplaceOp2, Layout, Tensor};
 
 use super::operand;
+#[cfg(feature = "cuda")]
+use crate::cuda::address;
 use crate::{Batch, KvPool, Result};
 
 /// The RMS norm that some models apply to each query and key head.
@@ -62,6 +68,17 @@ impl InplaceOp2 for Rotations<'_> {
         cpu::rotations(self, operand::floats_mut(out, self.batch.rows() * 2 * inv_freq.len())?, inv_freq);
         Ok(())
     }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_fwd(
+        &self,
+        out: &mut CudaStorage,
+        _: &Layout,
+        inv_freq: &CudaStorage,
+        l: &Layout,
+    ) -> candle_core::Result<()> {
+        Ok(cuda::rotations(self, address(out)?, address(inv_freq)?, l.shape().elem_count())?)
+    }
 }
 
 struct RopeAndStore<'a> {
@@ -79,5 +96,16 @@ impl InplaceOp2 for RopeAndStore<'_> {
 
     fn cpu_fwd(&self, qkv: &mut CpuStorage, l: &Layout, rotations: &CpuStorage, _: &Layout) -> candle_core::Result<()> {
         cpu::rope_and_store(self, operand::floats_mut(qkv, l.shape().elem_count())?, rotations.as_slice()?)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn cuda_fwd(
+        &self,
+        qkv: &mut CudaStorage,
+        _: &Layout,
+        rotations: &CudaStorage,
+        _: &Layout,
+    ) -> candle_core::Result<()> {
+        Ok(cuda::rope_and_store(self, address(qkv)?, address(rotations)?)?)
     }
 }

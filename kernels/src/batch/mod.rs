@@ -1,9 +1,12 @@
 //! Everything that differs from one step to the next.
 
+#[cfg(feature = "cuda")]
+pub mod cuda;
+
 use std::ops::Range;
 
 use crate::error::require;
-use crate::{Backend, Result};
+use crate::{Backend, KvPool, Result};
 
 /// The tokens of one sequence that a step computes.
 #[derive(Debug, Clone, Copy)]
@@ -14,6 +17,17 @@ pub struct Chunk<'a> {
     pub start: usize,
     /// The sequence's device blocks, from position 0 to the last of these tokens.
     pub blocks: &'a [u32],
+}
+
+/// A model's attention heads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Heads {
+    /// Query heads in a layer.
+    pub query: usize,
+    /// Key and value heads, each shared by as many neighbouring query heads.
+    pub kv: usize,
+    /// Values in a head.
+    pub dim: usize,
 }
 
 /// The most that a [`Batch`] must hold.
@@ -27,6 +41,8 @@ pub struct BatchLimits {
     pub max_len: usize,
     /// Positions in a block.
     pub block_size: usize,
+    /// The heads of each token.
+    pub heads: Heads,
 }
 
 /// Where a chunk lies in its batch.
@@ -48,13 +64,17 @@ pub struct Batch {
     pub(crate) tables: Vec<u32>,
     pub(crate) selection: Vec<usize>,
     /// The fewest blocks that a pool must have for every entry of `tables` to be valid.
-    pub(crate) blocks_needed: usize,
+    blocks_needed: usize,
+    #[cfg(feature = "cuda")]
+    on_gpu: Option<cuda::DeviceBatch>,
 }
 
 impl Batch {
     /// An empty batch.
     pub fn new(backend: &Backend, limits: BatchLimits) -> Result<Self> {
         require!(limits.block_size > 0, "the block size is 0");
+        let Heads { query, kv, .. } = limits.heads;
+        require!(query > 0 && query.is_multiple_of(kv), "{query} heads cannot share {kv} KV heads");
         Ok(Self {
             backend: backend.clone(),
             limits,
@@ -64,6 +84,8 @@ impl Batch {
             tables: Vec::new(),
             selection: Vec::new(),
             blocks_needed: 0,
+            #[cfg(feature = "cuda")]
+            on_gpu: backend.gpu().ok().map(|gpu| cuda::DeviceBatch::new(gpu, limits)).transpose()?,
         })
     }
 
@@ -85,11 +107,15 @@ impl Batch {
             self.spans.push(Span { rows, start: chunk.start, table });
         }
         self.blocks_needed = self.tables.iter().max().map_or(0, |&block| block as usize + 1);
+        #[cfg(feature = "cuda")]
+        if let Some(batch) = &mut self.on_gpu {
+            batch.load(self.backend.gpu()?, self.limits, chunks)?;
+        }
         Ok(())
     }
 
     fn validate(&self, chunks: &[Chunk]) -> Result<()> {
-        let BatchLimits { max_tokens, max_seqs, max_len, block_size } = self.limits;
+        let BatchLimits { max_tokens, max_seqs, max_len, block_size, .. } = self.limits;
         let tokens: usize = chunks.iter().map(|chunk| chunk.tokens.len()).sum();
         require!(tokens <= max_tokens, "a step of {tokens} tokens exceeds the limit of {max_tokens}");
         require!(chunks.len() <= max_seqs, "a step of {} chunks exceeds the limit of {max_seqs}", chunks.len());
@@ -102,9 +128,35 @@ impl Batch {
         Ok(())
     }
 
-    /// How many rows the ops compute.
+    /// How many rows the ops compute: one for each token, and under a CUDA graph some padding after them.
     pub fn rows(&self) -> usize {
+        #[cfg(feature = "cuda")]
+        if let Some(batch) = &self.on_gpu {
+            return batch.rows;
+        }
         self.tokens.len()
+    }
+
+    /// Runs `layers`, or on a GPU's decode step replays the graph that it made on an earlier one.
+    ///
+    /// So for this batch, `layers` must always run the same ops on the same tensors and weights, with this pool, and do
+    /// nothing else.
+    pub fn replay(&self, pool: &KvPool, layers: impl Fn() -> Result<()>) -> Result<()> {
+        self.require_fit(pool)?;
+        #[cfg(feature = "cuda")]
+        if let Some(batch) = self.on_gpu.as_ref().filter(|batch| batch.is_replayed) {
+            return batch.replay(self.backend.gpu()?, pool.on_gpu(0)?.base, layers);
+        }
+        layers()
+    }
+
+    /// Requires that the pool has these heads, and every block that the chunks name.
+    pub(crate) fn require_fit(&self, pool: &KvPool) -> Result<()> {
+        let (layout, BatchLimits { block_size, heads, .. }) = (pool.layout(), self.limits);
+        let same_shape = (layout.block_size, layout.kv_heads, layout.head_dim) == (block_size, heads.kv, heads.dim);
+        require!(same_shape, "the batch and the pool differ in their blocks or heads");
+        require!(self.blocks_needed <= pool.device_blocks(), "the device tier has no block {}", self.blocks_needed - 1);
+        Ok(())
     }
 
     /// Chooses the rows that the output head runs on next.
@@ -113,6 +165,10 @@ impl Batch {
         require!(rows.iter().all(|&row| row < self.tokens.len()), "a selected row is not in the batch");
         self.selection.clear();
         self.selection.extend(rows);
+        #[cfg(feature = "cuda")]
+        if let Some(batch) = &mut self.on_gpu {
+            batch.selection.send(self.backend.gpu()?, &rows.iter().map(|&row| row as u32).collect::<Vec<_>>())?;
+        }
         Ok(())
     }
 
@@ -125,7 +181,13 @@ impl Batch {
         &self.backend
     }
 
-    pub(crate) fn block_size(&self) -> usize {
-        self.limits.block_size
+    pub(crate) fn heads(&self) -> Heads {
+        self.limits.heads
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn on_gpu(&self) -> Result<(&crate::cuda::Gpu, &cuda::DeviceBatch)> {
+        let batch = self.on_gpu.as_ref().ok_or_else(|| crate::Error::Invalid("the batch is not on a GPU".into()))?;
+        Ok((self.backend.gpu()?, batch))
     }
 }

@@ -1,0 +1,33 @@
+// A step's metadata, as batch/cuda.rs writes it. Kernels read everything that changes between decode steps from here
+// and not from their arguments, which lets a graph replay them.
+#pragma once
+#include "cuda/common.cuh"
+
+constexpr uint32_t kNone = 0xffffffff;
+
+struct alignas(16) Token {
+  uint32_t id;
+  uint32_t position;
+  uint32_t block;          // Where its key and value go, or kNone for padding.
+  uint32_t first_partial;  // Where attention leaves its splits for the merge, or kNone if one block folds them all.
+};
+
+// One thread block's share of attention, for each KV head. A query is one head of one token, and the queries that
+// share a KV head are numbered token * group + (head % group).
+struct alignas(16) Work {
+  uint32_t first_query;
+  uint32_t queries;
+  uint32_t begin;  // The first position to read, where a split starts.
+  uint32_t table;  // The word at which the sequence's block ids start.
+};
+
+// This header, then the tokens, the block tables and the work list.
+struct alignas(16) Batch {
+  uint32_t work_at;  // In words, from the header's start.
+  uint32_t work_count;
+  uint32_t unused[2];
+
+  __device__ const uint32_t* words() const { return reinterpret_cast<const uint32_t*>(this); }
+  __device__ const Token* tokens() const { return reinterpret_cast<const Token*>(this + 1); }
+  __device__ const Work* work() const { return reinterpret_cast<const Work*>(words() + work_at); }
+};

@@ -1,0 +1,121 @@
+//! Times the matmul, attention and restores at a model's shapes, each beside what bounds it.
+
+use std::time::Instant;
+
+use candle_core::{DType, Tensor};
+
+use super::Gpu;
+use super::ceilings::{BUFFER_BYTES, LONG_ENOUGH, copy_rate, cublas_seconds, random_bf16, seconds};
+use crate::check::{random, upload};
+use crate::{Backend, Batch, BatchLimits, BlockPair, Chunk, Direction, KvLayout, KvPool, Matrix, PackedWeight};
+use crate::{Result, Share, Values, Workload, ops};
+
+pub fn shares(
+    backend: &Backend,
+    gpu: &Gpu,
+    workload: Workload,
+    decode: &mut dyn FnMut(&KvPool) -> Result<()>,
+) -> Result<Vec<Share>> {
+    let bench = Bench { backend, gpu, workload };
+    let (matmul, cublas) = bench.matmul_flops()?;
+    let attention = bench.attention_flops()?;
+    let plain_copy = copy_rate(gpu)?;
+
+    // Block 0 is the decoder's. No two others are neighbours in both tiers, so each is a copy of its own.
+    let blocks = BUFFER_BYTES.div_ceil(workload.layout.block_bytes());
+    let mut pool = KvPool::new(backend, workload.layout, blocks + 1, blocks)?;
+    let pairs: Vec<_> = (0..blocks as u32).map(|host| BlockPair { device: blocks as u32 - host, host }).collect();
+    pool.copy(Direction::Restore, &pairs)?.wait()?;
+    let restore =
+        (blocks * workload.layout.block_bytes()) as f64 / pool.copy(Direction::Restore, &pairs)?.wait()?.as_secs_f64();
+    let alone = steps_per_s(&mut pool, &[], decode)?;
+    let disturbed = steps_per_s(&mut pool, &pairs, decode)?;
+
+    let share = |work: String, unit, rate, bound, bound_rate| Share { work, unit, rate, bound, bound_rate };
+    Ok(vec![
+        share(format!("Matmul, {} tokens", workload.tokens), "TFLOP/s", matmul / 1e12, "cuBLAS", cublas / 1e12),
+        share(
+            format!("Attention at depth {}", workload.depth),
+            "TFLOP/s",
+            attention / 1e12,
+            "our matmul",
+            matmul / 1e12,
+        ),
+        share("Restore of 1 GiB, scattered".into(), "GB/s", restore / 1e9, "one pinned copy", plain_copy / 1e9),
+        share("Decode during restores".into(), "tokens/s", disturbed, "decode alone", alone),
+    ])
+}
+
+/// Decodes for a while, with a restore of `pairs` always running and the next one queued.
+fn steps_per_s(pool: &mut KvPool, pairs: &[BlockPair], decode: &mut dyn FnMut(&KvPool) -> Result<()>) -> Result<f64> {
+    decode(pool)?;
+    let mut restores = [pool.copy(Direction::Restore, pairs)?, pool.copy(Direction::Restore, pairs)?];
+    let (start, mut steps) = (Instant::now(), 0.0);
+    while start.elapsed() < 5 * LONG_ENOUGH {
+        decode(pool)?;
+        steps += 1.0;
+        for restore in &mut restores {
+            if !pairs.is_empty() && restore.poll()?.is_some() {
+                *restore = pool.copy(Direction::Restore, pairs)?;
+            }
+        }
+    }
+    Ok(steps / start.elapsed().as_secs_f64())
+}
+
+struct Bench<'a> {
+    backend: &'a Backend,
+    gpu: &'a Gpu,
+    workload: Workload,
+}
+
+impl Bench<'_> {
+    /// Our rate and that of cuBLAS, over a layer's four products. Ours also adds residuals and applies the gate.
+    fn matmul_flops(&self) -> Result<(f64, f64)> {
+        let Workload { layout, heads, hidden, intermediate, tokens, .. } = self.workload;
+        let (queries, keys) = (heads.query * layout.head_dim, heads.kv * layout.head_dim);
+        let (mut flops, mut ours, mut theirs) = (0.0, 0.0, 0.0);
+        for (outputs, inputs, gated, adds) in [
+            (queries + 2 * keys, hidden, false, false),
+            (hidden, queries, false, true),
+            (intermediate, hidden, true, false),
+            (hidden, intermediate, false, true),
+        ] {
+            let bytes = random_bf16(outputs * inputs);
+            let matrix = Matrix { rows: outputs, columns: inputs, values: Values::Bf16(&bytes), bias: None };
+            let (weight, format, columns) = match gated {
+                true => (PackedWeight::gated(self.backend, matrix, matrix)?, DType::BF16, 2 * outputs),
+                false => (PackedWeight::new(self.backend, &[matrix])?, DType::F32, outputs),
+            };
+            let (x, out) = (self.activations(inputs, DType::BF16)?, self.activations(outputs, format)?);
+            let op = if adds { ops::matmul_add } else { ops::matmul };
+            flops += 2.0 * (tokens * columns * inputs) as f64;
+            ours += seconds(self.gpu, || op(self.backend, &out, &x, &weight, tokens))?;
+            theirs += cublas_seconds(self.gpu, tokens, columns, inputs)?;
+        }
+        Ok((flops / ours, flops / theirs))
+    }
+
+    /// One layer, for the step of a prefill that ends at the workload's depth. Masked scores do not count.
+    fn attention_flops(&self) -> Result<f64> {
+        let Workload { layout, heads, tokens, depth, .. } = self.workload;
+        let (layout, start) = (KvLayout { layers: 1, ..layout }, depth - tokens);
+        let blocks: Vec<u32> = (0..depth.div_ceil(layout.block_size) as u32).collect();
+        let mut pool = KvPool::new(self.backend, layout, blocks.len(), 0)?;
+        let contents = random_bf16(layout.block_bytes() / size_of::<half::bf16>());
+        blocks.iter().try_for_each(|&block| pool.write_block(block, &contents))?;
+
+        let limits =
+            BatchLimits { max_tokens: tokens, max_seqs: 1, max_len: depth, block_size: layout.block_size, heads };
+        let mut batch = Batch::new(self.backend, limits)?;
+        batch.load(&[Chunk { tokens: &vec![0; tokens], start, blocks: &blocks }])?;
+        let qkv = self.activations((heads.query + 2 * heads.kv) * heads.dim, DType::F32)?;
+        let out = self.activations(heads.query * heads.dim, DType::BF16)?;
+        let flops = 4 * heads.query * heads.dim * (start + 1..=depth).sum::<usize>();
+        Ok(flops as f64 / seconds(self.gpu, || ops::attention(&batch, &out, &qkv, &pool, 0))?)
+    }
+
+    fn activations(&self, width: usize, format: DType) -> Result<Tensor> {
+        upload(self.backend, &random(1, self.workload.tokens * width, 1.0), width, format)
+    }
+}

@@ -1,0 +1,143 @@
+//! The device tier in VRAM and the host tier in pinned memory, with a stream for each direction of copy.
+//!
+//! A thread of its own queues the copies. A long prompt takes thousands of driver calls, and the GPU would sit idle if
+//! the engine's thread made them between two steps.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use super::{Direction, KvLayout, Run};
+use crate::cuda::driver::{CudaEvent, CudaStream};
+use crate::cuda::{Address, DeviceBuffer, Gpu, Interval, PinnedBuffer};
+use crate::{Error, KvDtype, Result};
+
+pub struct Pool {
+    tiers: Arc<Tiers>,
+    compute: Arc<CudaStream>,
+    /// `None` only while the pool is dropped.
+    copier: Option<(Sender<Order>, JoinHandle<()>)>,
+}
+
+struct Tiers {
+    device: DeviceBuffer,
+    host: PinnedBuffer,
+    stores: Arc<CudaStream>,
+    restores: Arc<CudaStream>,
+}
+
+struct Order {
+    direction: Direction,
+    runs: Vec<Run>,
+    /// The end of the compute that was queued before it.
+    computed: CudaEvent,
+    queued: Sender<Result<Interval>>,
+}
+
+/// The twin of the struct in pool.cuh.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct KvLayer {
+    pub base: Address,
+    block_stride: u32,
+    block_shift: u32,
+    kv_heads: u32,
+}
+
+impl Pool {
+    pub(super) fn new(gpu: &Gpu, layout: KvLayout, device_blocks: usize, host_blocks: usize) -> Result<Self> {
+        if layout.dtype != KvDtype::BF16 || !layout.block_size.is_power_of_two() {
+            return Err(Error::Unsupported("on CUDA, a block holds bfloat16 and its size is a power of two".into()));
+        }
+        let bytes = |blocks: usize| blocks.saturating_mul(layout.block_bytes());
+        let context = gpu.stream.context();
+        let tiers = Arc::new(Tiers {
+            device: DeviceBuffer::new(gpu, "the KV cache's device tier", bytes(device_blocks))?,
+            host: PinnedBuffer::new(gpu, "the KV cache's host tier", bytes(host_blocks))?,
+            stores: context.new_stream()?,
+            restores: context.new_stream()?,
+        });
+        let (sender, orders) = channel::<Order>();
+        let shared = tiers.clone();
+        // The caller may have stopped caring for the answer.
+        let serve = move || orders.into_iter().for_each(|order| _ = order.queued.send(shared.queue(&order)));
+        let thread = std::thread::Builder::new().name("rekindle-copy".into()).spawn(serve).map_err(Error::Thread)?;
+        Ok(Self { tiers, compute: gpu.stream.clone(), copier: Some((sender, thread)) })
+    }
+
+    /// Compute never waits for a copy on the GPU: the caller sees it complete before it uses the blocks.
+    pub(super) fn copy(&self, direction: Direction, runs: Vec<Run>) -> Result<Ticket> {
+        let (queued, receiver) = channel();
+        let order = Order { direction, runs, computed: self.compute.record_event(None)?, queued };
+        self.copier.as_ref().and_then(|(sender, _)| sender.send(order).ok()).ok_or(Error::CopierStopped)?;
+        Ok(Ticket { receiver, interval: None })
+    }
+
+    pub(super) fn device(&self) -> &DeviceBuffer {
+        &self.tiers.device
+    }
+
+    pub(super) fn layer(&self, layout: KvLayout, layer: usize) -> KvLayer {
+        KvLayer {
+            base: self.device().address() + (layout.block_bytes() / layout.layers * layer) as u64,
+            block_stride: (layout.block_bytes() / size_of::<half::bf16>()) as u32,
+            block_shift: layout.block_size.ilog2(),
+            kv_heads: layout.kv_heads as u32,
+        }
+    }
+}
+
+/// Waits for every copy, so that both tiers are free once this returns.
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.copier.take() {
+            drop(sender);
+            _ = thread.join();
+        }
+        // A failure here is for good, and the buffers will meet it too.
+        _ = (self.tiers.stores.synchronize(), self.tiers.restores.synchronize());
+    }
+}
+
+impl Tiers {
+    fn queue(&self, order: &Order) -> Result<Interval> {
+        let stream = match order.direction {
+            Direction::Store => &self.stores,
+            Direction::Restore => &self.restores,
+        };
+        // Queued kernels may still fill what a store reads, or use what a restore overwrites.
+        stream.wait(&order.computed)?;
+        let queue = |&Run { device, host, len }| match order.direction {
+            // SAFETY: dropping the pool waits for both streams, and the rest is the pool's contract.
+            Direction::Store => unsafe { self.device.deposit(stream, device, &self.host, host..host + len) },
+            // SAFETY: likewise.
+            Direction::Restore => unsafe { self.device.fetch(stream, device, &self.host, host..host + len) },
+        };
+        Interval::around(stream, || order.runs.iter().try_for_each(queue))
+    }
+}
+
+pub struct Ticket {
+    receiver: Receiver<Result<Interval>>,
+    /// Known once the whole copy is queued.
+    interval: Option<Interval>,
+}
+
+impl Ticket {
+    pub(super) fn poll(&mut self) -> Result<Option<Duration>> {
+        match self.receiver.try_recv() {
+            Ok(queued) => self.interval = Some(queued?),
+            Err(TryRecvError::Disconnected) if self.interval.is_none() => return Err(Error::CopierStopped),
+            Err(_) => {}
+        }
+        self.interval.as_ref().map_or(Ok(None), Interval::poll)
+    }
+
+    pub(super) fn wait(&mut self) -> Result<Duration> {
+        if let Ok(queued) = self.receiver.recv() {
+            self.interval = Some(queued?);
+        }
+        self.interval.as_ref().ok_or(Error::CopierStopped)?.wait()
+    }
+}

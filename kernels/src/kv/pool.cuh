@@ -1,0 +1,21 @@
+// One layer of the KV pool. A block is [layer][KV head][keys, values][slot][dimension], in bf16.
+#pragma once
+#include "cuda/common.cuh"
+
+struct KvLayer {
+  bf16* base;             // This layer's part of block 0.
+  uint32_t block_stride;  // In values.
+  uint32_t block_shift;   // A block has 2^block_shift slots, and at least 16.
+  uint32_t kv_heads;
+
+  // From a head's first slot in block 0 to a position's slot in `block`. A pool can hold more than 2^32 values.
+  __device__ size_t offset(uint32_t block, uint32_t position, uint32_t head_dim) const {
+    return size_t{block} * block_stride + (position & ((1u << block_shift) - 1)) * head_dim;
+  }
+
+  // A position's key, or its value.
+  __device__ bf16* slot(uint32_t block, uint32_t kv_head, uint32_t is_value, uint32_t position,
+                        uint32_t head_dim) const {
+    return base + ((2 * kv_head + is_value) << block_shift) * head_dim + offset(block, position, head_dim);
+  }
+};

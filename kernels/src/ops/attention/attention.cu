@@ -1,0 +1,356 @@
+// Paged flash attention, for prefill and decode alike.
+//
+// A query's context is cut into splits of 256 positions and tiles of 64, both anchored at position 0. Each split
+// starts from an empty state and takes its tiles in order, and the splits are then combined by a left fold. A block
+// either folds all the splits itself, or computes one and leaves it to `attention_merge`. Both call `Fold`, so the
+// choice, which cuda.rs makes for speed, cannot change a bit.
+#include "batch/batch.cuh"
+#include "kv/pool.cuh"
+
+struct AttentionArgs {
+  const Batch* batch;
+  KvLayer kv;
+  const float* qkv;  // [token][query heads, then key and value heads][dimension]
+  bf16* out;         // [token][head][dimension]
+  float* partials;   // [partial][head][dimension, then maximum, sum and two unused]
+  uint32_t heads;
+  uint32_t head_dim;
+  float scale;  // 1 / sqrt(head_dim)
+};
+
+namespace attention {
+
+constexpr int kTile = 64;
+constexpr int kSplit = 256;
+constexpr int kWarpQueries = 16;
+constexpr int kRun = 16;  // The positions that one `mma` sums over. They always lie in one block.
+constexpr int kPartialTail = 4;
+
+__device__ constexpr unsigned row_bytes(unsigned dimensions) { return dimensions * sizeof(bf16); }
+
+// The softmax of some positions: the largest score, and the sum of 2^(score - max). Scores are in units of log 2.
+struct Softmax {
+  float max = -INFINITY;
+  float sum = 0.0f;
+};
+
+// One step of the left fold: takes a split, which holds at least one position, into the total so far.
+class Fold {
+ public:
+  __device__ Fold(Softmax& total, Softmax split) {
+    const float max = fmaxf(total.max, split.max);
+    total_weight_ = power_of_two(total.max - max);
+    split_weight_ = power_of_two(split.max - max);
+    total = {max, (*this)(total.sum, split.sum)};
+  }
+
+  __device__ float operator()(float total, float split) const {
+    return fmaf(split, split_weight_, total * total_weight_);
+  }
+
+ private:
+  float total_weight_, split_weight_;
+};
+
+__device__ __forceinline__ uint32_t normalized(float first, float second, Softmax total) {
+  const float inverse = reciprocal(total.sum);
+  return pack_bf16(first * inverse, second * inverse);
+}
+
+__device__ __forceinline__ float* partial_of(const AttentionArgs& args, uint32_t partial, uint32_t head) {
+  return args.partials + (size_t{partial} * args.heads + head) * (args.head_dim + kPartialTail);
+}
+
+// The state of a warp's 16 queries. A lane has a part of two of them: `half` 0 and 1 are the rows g and g + 8.
+template <int kDim>
+struct State {
+  Softmax softmax[2];
+  float out[kDim / 8][4] = {};
+};
+
+struct Query {
+  int token, head;
+  int position;  // -1 in a row that holds no query. Such a row computes something, and stores nothing.
+};
+
+__device__ __forceinline__ Query query_at(const AttentionArgs& args, Work work, uint32_t kv_head, uint32_t row) {
+  if (row >= work.queries) return {0, 0, -1};
+  const uint32_t group = args.heads / args.kv.kv_heads;
+  const uint32_t token = (work.first_query + row) / group;
+  const uint32_t head = kv_head * group + (work.first_query + row) % group;
+  return {int(token), int(head), int(args.batch->tokens()[token].position)};
+}
+
+// Registers are too few for the queries, so each lane keeps its `mma` operands in shared memory, at
+// `operands[step * kLanes]`. No other lane touches them.
+template <int kDim>
+__device__ __forceinline__ void stage_queries(uint4* operands, const AttentionArgs& args, const Query (&queries)[2]) {
+  const auto pair = [&](int half, int dimension) {
+    const Query query = queries[half];
+    const float* row = args.qkv + (size_t(query.token) * (args.heads + 2 * args.kv.kv_heads) + query.head) * kDim;
+    const float2 values = *reinterpret_cast<const float2*>(row + dimension + fragment_column());
+    return pack_bf16(values.x, values.y);
+  };
+#pragma unroll
+  for (int k = 0; k < kDim; k += 16) {
+    operands[k / 16 * kLanes] = {pair(0, k), pair(1, k), pair(0, k + 8), pair(1, k + 8)};
+  }
+}
+
+// Starts to copy a tile's keys, and behind them its values, with half of the threads on each. Slots from `end` on were
+// never written and may hold NaN, which a weight of 0 would not cancel, so they arrive as zeros.
+template <int kDim, int kThreads>
+__device__ __forceinline__ void copy_tile(unsigned tile, const KvLayer& kv, const uint32_t* table, uint32_t kv_head,
+                                          int begin, int end) {
+  constexpr int kChunks = kDim / kChunkValues;
+  constexpr int kSlotsAtOnce = kThreads / 2 / kChunks;
+  static_assert(kRun % kSlotsAtOnce == 0);
+  const unsigned chunk = threadIdx.x % kChunks, first_slot = threadIdx.x / kChunks % kSlotsAtOnce;
+  const unsigned is_value = threadIdx.x / (kThreads / 2);
+  const bf16* in_block_zero = kv.slot(0, kv_head, is_value, first_slot, kDim) + chunk * kChunkValues;
+  const int present = end - begin - int(first_slot);
+
+  uint32_t blocks[kTile / kRun];
+#pragma unroll
+  for (int run = 0; run < kTile / kRun; run++) blocks[run] = table[min(begin + run * kRun, end - 1) >> kv.block_shift];
+#pragma unroll
+  for (int run = 0; run < kTile / kRun; run++) {
+    const bf16* source = in_block_zero + kv.offset(blocks[run], begin + run * kRun, kDim);
+#pragma unroll
+    for (int slot = 0; slot < kRun; slot += kSlotsAtOnce) {
+      const unsigned target =
+          tile + is_value * kTile * row_bytes(kDim) + swizzled<kChunks>(first_slot + slot % 8, chunk);
+      copy_async(shared_memory() + target + (run * kRun + slot / 8 * 8) * row_bytes(kDim), source + slot * kDim,
+                 run * kRun + slot < present);
+    }
+  }
+  commit_copies();
+}
+
+// Given where a row's chunk 0 or 1 is, finds the chunk that is 16 `step` dimensions on, `run` runs further down. This
+// takes a quarter of the registers that `swizzled` would.
+template <int kDim>
+__device__ __forceinline__ const uint8_t* moved(unsigned origin, int run, int step) {
+  return shared_memory() + (origin ^ (step % 4 * 2 * kChunkBytes)) + step / 4 * 8 * kChunkBytes +
+         run * kRun * row_bytes(kDim);
+}
+
+template <int kDim>
+__device__ __forceinline__ void add_scores(float (&scores)[kTile / 8][4], const uint4* staged_queries, unsigned tile) {
+  // Matrices 0 and 1 are the two halves of a step's dimensions for 8 positions; 2 and 3, for the next 8.
+  const unsigned origin = tile + swizzled<kDim / 8>(lane() / 16 * 8 + lane() % 8, lane() / 8 % 2);
+#pragma unroll
+  for (int step = 0; step < kDim / 16; step++) {
+    const uint4 staged = staged_queries[step * kLanes];
+    const uint32_t queries[4] = {staged.x, staged.y, staged.z, staged.w};
+#pragma unroll
+    for (int run = 0; run < kTile / kRun; run++) {
+      uint32_t keys[4];
+      load_matrices(keys, moved<kDim>(origin, run, step));
+      mma(scores[2 * run], queries, keys[0], keys[1]);
+      mma(scores[2 * run + 1], queries, keys[2], keys[3]);
+    }
+  }
+}
+
+__device__ __forceinline__ void mask_future(float (&scores)[kTile / 8][4], const Query (&queries)[2], int begin) {
+#pragma unroll
+  for (int column = 0; column < kTile / 8; column++) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      if (column * 8 + i % 2 > queries[i / 2].position - begin - fragment_column()) scores[column][i] = -INFINITY;
+    }
+  }
+}
+
+// Turns scores into weights, and rescales the split's state to the new maximum. Until the split ends, a lane's `sum`
+// covers its own columns only. A wholly masked row is multiplied by exactly 1 and gains exactly 0.
+template <int kDim>
+__device__ __forceinline__ void weigh(float (&scores)[kTile / 8][4], State<kDim>& split, float scale) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    Softmax& softmax = split.softmax[half];
+    float max = -INFINITY;
+#pragma unroll
+    for (auto& column : scores) max = fmaxf(max, fmaxf(column[2 * half], column[2 * half + 1]));
+    max = fmaxf(max, __shfl_xor_sync(kAllLanes, max, 1));
+    max = fmaxf(max, __shfl_xor_sync(kAllLanes, max, 2));
+    max = fmaxf(softmax.max, max * scale);
+
+    const float shift = max == -INFINITY ? 0.0f : max;
+    const float decay = power_of_two(softmax.max - shift);
+    softmax = {max, softmax.sum * decay};
+#pragma unroll
+    for (int i = 2 * half; i < 2 * half + 2; i++) {
+#pragma unroll
+      for (auto& column : split.out) column[i] *= decay;
+#pragma unroll
+      for (auto& column : scores) {
+        column[i] = power_of_two(fmaf(column[i], scale, -shift));
+        softmax.sum += column[i];
+      }
+    }
+  }
+}
+
+template <int kDim>
+__device__ __forceinline__ void add_values(State<kDim>& split, const float (&weights)[kTile / 8][4], unsigned tile) {
+  // Matrices 0 and 1 are the two halves of a run's positions for 8 dimensions; 2 and 3, for the next 8.
+  const unsigned origin = tile + swizzled<kDim / 8>(kTile + lane() % 16, lane() / 16);
+#pragma unroll
+  for (int run = 0; run < kTile / kRun; run++) {
+    // Two neighbouring results of `mma` have the layout of its first operand.
+    const float *left = weights[2 * run], *right = weights[2 * run + 1];
+    const uint32_t packed[4] = {pack_bf16(left[0], left[1]), pack_bf16(left[2], left[3]), pack_bf16(right[0], right[1]),
+                                pack_bf16(right[2], right[3])};
+#pragma unroll
+    for (int step = 0; step < kDim / 16; step++) {
+      uint32_t values[4];
+      load_matrices_transposed(values, moved<kDim>(origin, run, step));
+      mma(split.out[2 * step], packed, values[0], values[1]);
+      mma(split.out[2 * step + 1], packed, values[2], values[3]);
+    }
+  }
+}
+
+// Folds the split that starts at `begin` into the total of each query that reaches it.
+template <int kDim>
+__device__ __forceinline__ void fold_split(State<kDim>& total, const State<kDim>& split, const Query (&queries)[2],
+                                           int begin) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    if (queries[half].position < begin) continue;
+    const Fold fold(total.softmax[half], split.softmax[half]);
+#pragma unroll
+    for (int column = 0; column < kDim / 8; column++) {
+#pragma unroll
+      for (int i = 2 * half; i < 2 * half + 2; i++)
+        total.out[column][i] = fold(total.out[column][i], split.out[column][i]);
+    }
+  }
+}
+
+template <int kDim>
+__device__ __forceinline__ void store_partial(const AttentionArgs& args, const State<kDim>& split,
+                                              const Query (&queries)[2], int begin) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    const Query query = queries[half];
+    if (query.position < begin) continue;
+    float* partial = partial_of(args, args.batch->tokens()[query.token].first_partial + begin / kSplit, query.head);
+#pragma unroll
+    for (int column = 0; column < kDim / 8; column++) {
+      *reinterpret_cast<float2*>(partial + column * 8 + fragment_column()) = {split.out[column][2 * half],
+                                                                              split.out[column][2 * half + 1]};
+    }
+    if (fragment_column() == 0) {
+      *reinterpret_cast<float2*>(partial + kDim) = {split.softmax[half].max, split.softmax[half].sum};
+    }
+  }
+}
+
+template <int kDim>
+__device__ __forceinline__ void store_total(const AttentionArgs& args, const State<kDim>& total,
+                                            const Query (&queries)[2]) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    const Query query = queries[half];
+    if (query.position < 0) continue;
+    bf16* row = args.out + (size_t(query.token) * args.heads + query.head) * kDim + fragment_column();
+#pragma unroll
+    for (int column = 0; column < kDim / 8; column++) {
+      *reinterpret_cast<uint32_t*>(row + column * 8) =
+          normalized(total.out[column][2 * half], total.out[column][2 * half + 1], total.softmax[half]);
+    }
+  }
+}
+
+// Shared memory holds two tiles, then the queries. Every warp helps to copy, and one with no queries does nothing else.
+template <int kDim, int kWarps>
+__device__ __forceinline__ void attend(const AttentionArgs& args, Work work, uint32_t kv_head) {
+  constexpr unsigned kTileBytes = 2 * kTile * row_bytes(kDim);
+  const auto tile_at = [](unsigned position) { return position / kTile % 2 * kTileBytes; };
+  const uint32_t* table = args.batch->words() + work.table;
+  const Token last = args.batch->tokens()[query_at(args, work, kv_head, work.queries - 1).token];
+  const bool one_split = last.first_partial != kNone;
+  const int end = one_split ? min(last.position + 1, work.begin + kSplit) : last.position + 1;
+  copy_tile<kDim, kWarps * kLanes>(tile_at(work.begin), args.kv, table, kv_head, work.begin, end);
+
+  const uint32_t row = warp() * kWarpQueries + fragment_row();
+  const Query queries[2] = {query_at(args, work, kv_head, row), query_at(args, work, kv_head, row + 8)};
+  const int warp_position = __shfl_sync(kAllLanes, queries[0].position, 0);
+  uint4* staged_queries =
+      reinterpret_cast<uint4*>(shared_memory() + 2 * kTileBytes) + warp() * (kDim / 16 * kLanes) + lane();
+  stage_queries<kDim>(staged_queries, args, queries);
+
+  State<kDim> total;
+  for (int split_begin = work.begin; split_begin < end; split_begin += kSplit) {
+    State<kDim> split;
+#pragma unroll 1
+    for (int begin = split_begin; begin < min(end, split_begin + kSplit); begin += kTile) {
+      // Past this barrier the tile is whole, and no warp still reads the one before it.
+      wait_for_copies<0>();
+      __syncthreads();
+      const int next = begin + kTile;
+      if (next < end) copy_tile<kDim, kWarps * kLanes>(tile_at(next), args.kv, table, kv_head, next, end);
+      if (warp_position < 0) continue;
+
+      float scores[kTile / 8][4] = {};
+      add_scores<kDim>(scores, staged_queries, tile_at(begin));
+      if (next - 1 > warp_position) mask_future(scores, queries, begin);
+      weigh(scores, split, args.scale * kLog2E);
+      add_values(split, scores, tile_at(begin));
+    }
+#pragma unroll
+    for (Softmax& softmax : split.softmax) softmax.sum = sum_lanes<4>(softmax.sum);
+    if (one_split) return store_partial(args, split, queries, split_begin);
+    fold_split(total, split, queries, split_begin);
+  }
+  store_total(args, total, queries);
+}
+
+// The grid may have any size. Neighbouring blocks take the same KV head, so that they share its tiles in L2.
+template <int kDim, int kWarps>
+__device__ __forceinline__ void attend_to_work_list(const AttentionArgs& args) {
+  const uint32_t count = args.batch->work_count;
+  for (uint32_t index = blockIdx.x; index < count * args.kv.kv_heads; index += gridDim.x) {
+    attend<kDim, kWarps>(args, args.batch->work()[index % count], index / count);
+    __syncthreads();  // The next copy overwrites a tile.
+  }
+}
+
+}  // namespace attention
+
+KERNEL(attention_64_narrow, 4 * kLanes, AttentionArgs) { attention::attend_to_work_list<64, 4>(args); }
+KERNEL(attention_64_wide, 8 * kLanes, AttentionArgs) { attention::attend_to_work_list<64, 8>(args); }
+KERNEL(attention_128_narrow, 4 * kLanes, AttentionArgs) { attention::attend_to_work_list<128, 4>(args); }
+KERNEL(attention_128_wide, 8 * kLanes, AttentionArgs) { attention::attend_to_work_list<128, 8>(args); }
+
+// Folds the splits that were computed apart. The grid is [token][head], and a thread takes two dimensions.
+KERNEL(attention_merge, 64, AttentionArgs) {
+  using namespace attention;
+  constexpr uint32_t kAhead = 8;  // The fold is serial, so its loads are issued several splits at a time.
+  const Token token = args.batch->tokens()[blockIdx.x];
+  if (token.first_partial == kNone) return;
+
+  const uint32_t head = blockIdx.y, dimension = 2 * threadIdx.x, last_split = token.position / kSplit;
+  Softmax total;
+  float2 out = {0.0f, 0.0f};
+  for (uint32_t first = 0; first <= last_split; first += kAhead) {
+    float2 values[kAhead], softmax[kAhead];
+#pragma unroll
+    for (uint32_t i = 0; i < kAhead; i++) {
+      const float* partial = partial_of(args, token.first_partial + min(first + i, last_split), head);
+      values[i] = *reinterpret_cast<const float2*>(partial + dimension);
+      softmax[i] = *reinterpret_cast<const float2*>(partial + args.head_dim);
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < kAhead; i++) {
+      if (first + i > last_split) break;
+      const Fold fold(total, {softmax[i].x, softmax[i].y});
+      out = {fold(out.x, values[i].x), fold(out.y, values[i].y)};
+    }
+  }
+  bf16* row = args.out + (size_t{blockIdx.x} * args.heads + head) * args.head_dim;
+  *reinterpret_cast<uint32_t*>(row + dimension) = normalized(out.x, out.y, total);
+}

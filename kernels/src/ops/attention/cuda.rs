@@ -1,0 +1,146 @@
+//! Divides a step's attention among thread blocks, and launches attention.cu. Every division gives the same bits.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Attention;
+use crate::batch::cuda::NONE;
+use crate::cuda::{Address, DeviceBuffer, Gpu, Kernel};
+use crate::kv::KvLayer;
+use crate::{BatchLimits, Chunk, Error, Heads, Result};
+
+/// These four are also in attention.cu.
+const TILE: usize = 64;
+const SPLIT: usize = 256;
+const WARP_QUERIES: usize = 16;
+const PARTIAL_TAIL: usize = 4;
+
+const NARROW_WARPS: usize = 4;
+const WIDE_WARPS: usize = 8;
+
+/// A chunk this short cannot fill the GPU with its queries, so its splits go to blocks of their own. Such are a decode
+/// step and the tail of a cached prompt.
+const MAX_SPLIT_TOKENS: usize = 128;
+
+/// When the room for partial results runs out, the GPU has plenty to do, and further chunks stay whole.
+const MAX_PARTIAL_BYTES: usize = 64 << 20;
+
+/// The twin of the struct in batch.cuh.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Work {
+    first_query: u32,
+    queries: u32,
+    begin: u32,
+    table: u32,
+}
+
+/// One step's work list, which all layers share.
+pub struct Plan {
+    pub work: Vec<Work>,
+    heads: Heads,
+    warps: usize,
+    /// A partial is the result of one split, for all heads of one token.
+    partials: DeviceBuffer,
+    partial_capacity: usize,
+    partials_used: usize,
+}
+
+impl Plan {
+    pub fn new(gpu: &Gpu, limits: BatchLimits) -> Result<Self> {
+        let heads = limits.heads;
+        if !matches!(heads.dim, 64 | 128) {
+            let message = format!("on CUDA the head size must be 64 or 128, not {}; use --device cpu", heads.dim);
+            return Err(Error::Unsupported(message));
+        }
+        let each = heads.query * (heads.dim + PARTIAL_TAIL) * size_of::<f32>();
+        let partial_capacity =
+            limits.max_tokens.saturating_mul(limits.max_len.div_ceil(SPLIT)).min(MAX_PARTIAL_BYTES / each);
+        let partials = DeviceBuffer::new(gpu, "attention's buffers", partial_capacity * each)?;
+        Ok(Self { work: Vec::new(), heads, warps: NARROW_WARPS, partials, partial_capacity, partials_used: 0 })
+    }
+
+    pub fn begin(&mut self, chunks: &[Chunk]) {
+        let is_narrow = |chunk: &Chunk| chunk.tokens.len() * self.group() <= NARROW_WARPS * WARP_QUERIES;
+        self.warps = if chunks.iter().all(is_narrow) { NARROW_WARPS } else { WIDE_WARPS };
+        self.work.clear();
+        self.partials_used = 0;
+    }
+
+    /// Adds a chunk whose block ids are at the word `table`, and returns the `first_partial` for each of its tokens.
+    pub fn add(&mut self, chunk: &Chunk, first_row: usize, table: usize) -> impl Fn(usize) -> u32 + use<> {
+        let (tokens, group, first_partial) = (chunk.tokens.len(), self.group(), self.partials_used);
+        let splits = (chunk.start + tokens).div_ceil(SPLIT);
+        let apart =
+            splits > 1 && tokens <= MAX_SPLIT_TOKENS && first_partial + tokens * splits <= self.partial_capacity;
+        if apart {
+            self.partials_used += tokens * splits;
+        }
+
+        // The last queries take longest, so they start first.
+        let block_queries = self.warps * WARP_QUERIES;
+        for first in (0..tokens * group).step_by(block_queries).rev() {
+            let queries = block_queries.min(tokens * group - first);
+            let last_begin = if apart { chunk.start + (first + queries - 1) / group } else { 0 };
+            self.work.extend((0..=last_begin).step_by(SPLIT).map(|begin| Work {
+                first_query: (first_row * group + first) as u32,
+                queries: queries as u32,
+                begin: begin as u32,
+                table: table as u32,
+            }));
+        }
+        move |token| if apart { (first_partial + token * splits) as u32 } else { NONE }
+    }
+
+    fn group(&self) -> usize {
+        self.heads.query / self.heads.kv
+    }
+
+    fn kernel(&self) -> Kernel {
+        let name = match (self.heads.dim, self.warps) {
+            (64, NARROW_WARPS) => "attention_64_narrow",
+            (64, _) => "attention_64_wide",
+            (_, NARROW_WARPS) => "attention_128_narrow",
+            _ => "attention_128_wide",
+        };
+        // Two tiles of keys and values, and the queries.
+        let rows = 2 * 2 * TILE + self.warps * WARP_QUERIES;
+        Kernel { name, threads: 32 * self.warps, shared_bytes: rows * self.heads.dim * size_of::<half::bf16>() }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct AttentionArgs {
+    batch: Address,
+    kv: KvLayer,
+    qkv: Address,
+    out: Address,
+    partials: Address,
+    heads: u32,
+    head_dim: u32,
+    scale: f32,
+}
+
+pub(super) fn run(op: &Attention, out: Address, qkv: Address) -> Result<()> {
+    let (gpu, batch) = op.batch.on_gpu()?;
+    let (plan, heads) = (&batch.attention, batch.attention.heads);
+    let args = AttentionArgs {
+        batch: batch.contents.address(),
+        kv: op.pool.on_gpu(op.layer)?,
+        qkv,
+        out,
+        partials: plan.partials.address(),
+        heads: heads.query as u32,
+        head_dim: heads.dim as u32,
+        scale: (heads.dim as f32).sqrt().recip(),
+    };
+    let blocks = if batch.is_replayed { gpu.resident_blocks(plan.kernel())? } else { plan.work.len() * heads.kv };
+    // SAFETY: the op checked the tensors, the heads and the block ids, and the plan stays within its partials.
+    unsafe { gpu.launch(plan.kernel(), [blocks, 1], args) }?;
+    if batch.is_replayed || plan.partials_used > 0 {
+        let merge = Kernel { name: "attention_merge", threads: heads.dim / 2, shared_bytes: 0 };
+        // SAFETY: likewise.
+        unsafe { gpu.launch(merge, [batch.rows, heads.query], args) }?;
+    }
+    Ok(())
+}

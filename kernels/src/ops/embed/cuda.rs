@@ -1,0 +1,29 @@
+//! Launches embed.cu.
+
+use super::Embed;
+use crate::Result;
+use crate::cuda::{Address, Kernel};
+use crate::weight::cuda::Format;
+
+#[repr(C)]
+struct EmbedArgs {
+    batch: Address,
+    table: Address,
+    out: Address,
+    width: i32,
+}
+
+pub fn run(op: &Embed, out: Address) -> Result<()> {
+    let ((gpu, batch), table) = (op.batch.on_gpu()?, op.table.on_gpu()?);
+    let name = match table.format {
+        Format::Bf16 => "embed_bf16",
+    };
+    let args = EmbedArgs {
+        batch: batch.contents.address(),
+        table: table.values.address(),
+        out,
+        width: op.table.inputs() as i32,
+    };
+    // SAFETY: the op checked `out` and the token ids.
+    unsafe { gpu.launch(Kernel { name, threads: 256, shared_bytes: 0 }, [batch.rows, 1], args) }
+}

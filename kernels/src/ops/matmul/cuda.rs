@@ -1,0 +1,106 @@
+//! Picks a tile's shape and launches matmul.cu. Every shape gives the same bits.
+
+use super::{Epilogue, Matmul};
+use crate::Result;
+use crate::cuda::{Address, DeviceBuffer, Kernel};
+use crate::weight::cuda::{Format, GROUP, PANEL};
+
+/// The outputs of one thread block, and the pipeline that feeds it.
+#[derive(Clone, Copy)]
+pub struct Tile {
+    pub rows: usize,
+    pub columns: usize,
+    depth: usize,
+    stages: usize,
+    warps: usize,
+    bf16: &'static str,
+}
+
+macro_rules! tile {
+    ($rows:literal, $columns:literal, $depth:literal, $stages:literal, $down:literal, $across:literal) => {
+        Tile {
+            rows: $rows,
+            columns: $columns,
+            depth: $depth,
+            stages: $stages,
+            warps: $down * $across,
+            bf16: concat!("matmul_bf16_", $rows, "x", $columns),
+        }
+    };
+}
+
+/// matmul.cu has the same table.
+pub const TILES: [Tile; 6] = [
+    tile!(8, 16, 128, 5, 1, 1),
+    tile!(16, 32, 128, 4, 1, 2),
+    tile!(32, 32, 64, 4, 2, 2),
+    tile!(64, 64, 64, 3, 2, 2),
+    tile!(128, 128, 32, 3, 2, 2),
+    tile!(128, 256, 32, 4, 2, 4),
+];
+
+impl Tile {
+    /// The shape with which the busiest multiprocessor is done soonest, by a rough count of its work for each input:
+    /// the products, and the values that it loads, each of which takes as long as some 32 products.
+    fn best(rows: usize, columns: usize, multiprocessors: usize) -> Self {
+        let cost = |tile: &Self| {
+            let each = tile.rows * tile.columns + 32 * (tile.rows.min(rows) + tile.columns);
+            tile.blocks(rows, columns).div_ceil(multiprocessors) * each
+        };
+        TILES.into_iter().min_by_key(cost).unwrap_or(TILES[0])
+    }
+
+    fn blocks(self, rows: usize, columns: usize) -> usize {
+        rows.div_ceil(self.rows) * columns.div_ceil(self.columns)
+    }
+
+    fn kernel(self, format: Format) -> Kernel {
+        let inputs = self.rows * self.depth * size_of::<half::bf16>();
+        let weights = self.columns / PANEL * (self.depth / GROUP) * format.group_bytes();
+        let name = match format {
+            Format::Bf16 => self.bf16,
+        };
+        Kernel { name, threads: 32 * self.warps, shared_bytes: self.stages * (inputs + weights) }
+    }
+}
+
+#[repr(C)]
+struct MatmulArgs {
+    x: Address,
+    weight: Address,
+    bias: Address,
+    out: Address,
+    rows: i32,
+    columns: i32,
+    depth: i32,
+    epilogue: Epilogue,
+}
+
+pub(super) fn run(op: &Matmul, out: Address, x: Address) -> Result<()> {
+    let (gpu, weight) = (op.backend.gpu()?, op.weight.on_gpu()?);
+    let tile = op.backend.only_tile.unwrap_or_else(|| Tile::best(op.rows, weight.columns, gpu.multiprocessors));
+    let args = MatmulArgs {
+        x,
+        weight: weight.values.address(),
+        bias: weight.bias.as_ref().map_or(0, DeviceBuffer::address),
+        out,
+        rows: op.rows as i32,
+        columns: op.weight.outputs() as i32,
+        depth: op.weight.inputs() as i32,
+        epilogue: op.epilogue,
+    };
+    // SAFETY: the op checked both tensors against the weight, which is padded to whole tiles.
+    unsafe { gpu.launch(tile.kernel(weight.format), [tile.blocks(op.rows, weight.columns), 1], args) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_l4_decodes_in_narrow_tiles_and_prefills_in_wide_ones() {
+        for (rows, columns, expected) in [(1, 2048, 8), (16, 22016, 16), (2048, 2048, 128), (2048, 22016, 128)] {
+            assert_eq!(Tile::best(rows, columns, 58).rows, expected, "{rows} x {columns}");
+        }
+    }
+}
