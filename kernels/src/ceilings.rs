@@ -1,6 +1,6 @@
 //! What the hardware can do at best, measured, so that a speed can be given as a share of its bound.
 
-use crate::{Backend, Heads, KvLayout, KvPool, Result, cpu};
+use crate::{Backend, Error, Heads, KvLayout, KvPool, Result, cpu};
 
 /// The device's limits.
 #[derive(Debug, Clone, Copy)]
@@ -58,11 +58,11 @@ pub struct Share {
 ///
 /// `decode` runs one decode step of the model, in block 0 of the pool, and waits for its result.
 #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-pub fn gpu_shares(
+pub fn gpu_shares<E: From<Error>>(
     backend: &Backend,
     workload: Workload,
-    decode: &mut dyn FnMut(&KvPool) -> Result<()>,
-) -> Result<Vec<Share>> {
+    decode: impl FnMut(&KvPool) -> Result<(), E>,
+) -> Result<Vec<Share>, E> {
     #[cfg(feature = "cuda")]
     if let Ok(gpu) = backend.gpu() {
         return crate::cuda::shares(backend, gpu, workload, decode);

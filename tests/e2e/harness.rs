@@ -12,9 +12,9 @@ use serde_json::Value;
 /// Bounds every wait, so that a hang fails. No test depends on how long anything takes.
 pub const PATIENCE: Duration = Duration::from_secs(600);
 
-fn binary(args: &[&str]) -> Command {
+fn binary(env: &[(&str, &str)], args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rekindle"));
-    command.args(args).env_remove("RUST_LOG").stdin(Stdio::null());
+    command.args(args).env_remove("RUST_LOG").envs(env.iter().copied()).stdin(Stdio::null());
     command
 }
 
@@ -27,7 +27,12 @@ pub struct Ended {
 }
 
 pub fn run(args: &[&str]) -> Ended {
-    let output = binary(args).output().unwrap();
+    run_with(&[], args)
+}
+
+/// Runs with these environment variables too.
+pub fn run_with(env: &[(&str, &str)], args: &[&str]) -> Ended {
+    let output = binary(env, args).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Ended { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
@@ -47,7 +52,12 @@ impl Server {
     }
 
     pub fn start(model: &str, flags: &[&str]) -> Self {
-        let mut child = binary(&["serve", model, "--port", "0"]).args(flags).stderr(Stdio::piped()).spawn().unwrap();
+        Self::start_with(&[], model, flags)
+    }
+
+    pub fn start_with(env: &[(&str, &str)], model: &str, flags: &[&str]) -> Self {
+        let mut child =
+            binary(env, &["serve", model, "--port", "0"]).args(flags).stderr(Stdio::piped()).spawn().unwrap();
         let (lines, log) = (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
         let (announce, announced) = mpsc::channel();
         thread::spawn({

@@ -8,14 +8,14 @@ use super::Gpu;
 use super::ceilings::{BUFFER_BYTES, LONG_ENOUGH, copy_rate, cublas_seconds, random_bf16, seconds};
 use crate::check::{random, upload};
 use crate::{Backend, Batch, BatchLimits, BlockPair, Chunk, Direction, KvLayout, KvPool, Matrix, PackedWeight};
-use crate::{Result, Share, Values, Workload, ops};
+use crate::{Error, Result, Share, Values, Workload, ops};
 
-pub fn shares(
+pub fn shares<E: From<Error>>(
     backend: &Backend,
     gpu: &Gpu,
     workload: Workload,
-    decode: &mut dyn FnMut(&KvPool) -> Result<()>,
-) -> Result<Vec<Share>> {
+    mut decode: impl FnMut(&KvPool) -> Result<(), E>,
+) -> Result<Vec<Share>, E> {
     let bench = Bench { backend, gpu, workload };
     let (matmul, cublas) = bench.matmul_flops()?;
     let attention = bench.attention_flops()?;
@@ -28,7 +28,7 @@ pub fn shares(
     pool.copy(Direction::Restore, &pairs)?.wait()?;
     let restore =
         (blocks * workload.layout.block_bytes()) as f64 / pool.copy(Direction::Restore, &pairs)?.wait()?.as_secs_f64();
-    let alone = steps_per_s(&mut pool, &[], decode)?;
+    let alone = steps_per_s(&mut pool, &[], &mut decode)?;
     let disturbed = steps_per_s(&mut pool, &pairs, decode)?;
 
     let share = |work: String, unit, rate, bound, bound_rate| Share { work, unit, rate, bound, bound_rate };
@@ -47,7 +47,11 @@ pub fn shares(
 }
 
 /// Decodes for a while, with a restore of `pairs` always running and the next one queued.
-fn steps_per_s(pool: &mut KvPool, pairs: &[BlockPair], decode: &mut dyn FnMut(&KvPool) -> Result<()>) -> Result<f64> {
+fn steps_per_s<E: From<Error>>(
+    pool: &mut KvPool,
+    pairs: &[BlockPair],
+    mut decode: impl FnMut(&KvPool) -> Result<(), E>,
+) -> Result<f64, E> {
     decode(pool)?;
     let mut restores = [pool.copy(Direction::Restore, pairs)?, pool.copy(Direction::Restore, pairs)?];
     let (start, mut steps) = (Instant::now(), 0.0);

@@ -7,7 +7,6 @@ mod layout;
 
 use std::time::Duration;
 
-use candle_core::Device;
 pub(crate) use cpu::{PAGE, Pages};
 #[cfg(feature = "cuda")]
 pub(crate) use cuda::KvLayer;
@@ -65,7 +64,7 @@ impl KvPool {
         layout.validate()?;
         let storage = match backend.device() {
             #[cfg(feature = "cuda")]
-            Device::Cuda(_) => Storage::Cuda(cuda::Pool::new(backend.gpu()?, layout, device_blocks, host_blocks)?),
+            candle_core::Device::Cuda(_) => Storage::Cuda(cuda::Pool::new(backend.gpu()?, layout, device_blocks, host_blocks)?),
             _ => Storage::Cpu(cpu::Pool::new(layout.block_bytes(), device_blocks, host_blocks)?),
         };
         Ok(Self { layout, device_blocks, host_blocks, storage })

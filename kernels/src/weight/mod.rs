@@ -5,7 +5,6 @@ mod cpu;
 pub mod cuda;
 mod source;
 
-use candle_core::Device;
 pub(crate) use cpu::{PanelFormat, Panels};
 pub use source::{Matrix, Values};
 
@@ -49,7 +48,7 @@ impl PackedWeight {
         let outputs = if gated { parts[0].rows } else { parts.iter().map(|part| part.rows).sum() };
         let storage = match backend.device() {
             #[cfg(feature = "cuda")]
-            Device::Cuda(_) => Storage::Cuda(cuda::Fragments::pack(backend.gpu()?, backend.cpu(), parts, gated)?),
+            candle_core::Device::Cuda(_) => Storage::Cuda(cuda::Fragments::pack(backend.gpu()?, backend.cpu(), parts, gated)?),
             _ => Storage::Cpu(Panels::pack(backend.cpu(), parts, gated)?),
         };
         Ok(Self { inputs, outputs, gated, storage })

@@ -10,7 +10,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 #[cfg(feature = "cuda")]
 use candle_core::CudaStorage;
-use candle_core::{CpuStorage, DType, Device, InplaceOp2, Layout, Tensor, WithDType, bail};
+use candle_core::{CpuStorage, DType, InplaceOp2, Layout, Tensor, WithDType, bail};
 
 use super::operand;
 #[cfg(feature = "cuda")]
@@ -46,7 +46,7 @@ fn read_values<V: WithDType + Pod, T>(
 ) -> Result<T> {
     match backend.device() {
         #[cfg(feature = "cuda")]
-        Device::Cuda(_) => {
+        candle_core::Device::Cuda(_) => {
             let first = crate::cuda::tensor_address(tensor)? + (range.start * size_of::<V>()) as u64;
             // SAFETY: both callers checked that the tensor holds the range.
             unsafe { backend.gpu()?.receive(first, range.len(), read) }

@@ -1,6 +1,7 @@
 //! `bench speed`: how fast a server prefills, decodes and restores, with nothing else to do.
 
 mod bounds;
+mod gpu;
 mod measure;
 
 use std::time::{Duration, Instant};
@@ -67,6 +68,8 @@ struct Outcome {
     decoded_tokens: usize,
     ceilings: Option<Ceilings>,
     measurements: Vec<Measurement>,
+    /// Only for our own engine on a GPU, and without `--only`.
+    kernels: Vec<gpu::Share>,
     skipped: Vec<Skipped>,
 }
 
@@ -93,6 +96,8 @@ impl Speed {
     /// Takes each measurement in turn. One that the server cannot show is listed as skipped.
     pub async fn run(&self, target: &Target) -> Result<impl Findings + use<>, LabError> {
         let bounds = target.as_own().map(Bounds::measure).transpose()?;
+        let on_gpu = target.as_own().filter(|own| own.on_gpu() && self.only.is_none());
+        let kernels = on_gpu.map(gpu::measure).transpose()?.unwrap_or_default();
         let work = self.work();
         let mut contexts = Vec::new();
         for &work in &work {
@@ -122,7 +127,14 @@ impl Speed {
         }
         require(!measurements.is_empty(), skipped.iter().map(Skipped::describe).collect::<Vec<_>>().join(" "))?;
         let ceilings = bounds.map(|bounds| bounds.ceilings);
-        Ok(Outcome { setup: session.stop().await, decoded_tokens: self.tokens, ceilings, measurements, skipped })
+        Ok(Outcome {
+            setup: session.stop().await,
+            decoded_tokens: self.tokens,
+            ceilings,
+            measurements,
+            kernels,
+            skipped,
+        })
     }
 
     fn work(&self) -> Vec<Work> {
@@ -213,6 +225,9 @@ impl Findings for Outcome {
             table.row([one.work.name()].into_iter().chain(rates).chain(rest));
         }
         report.table(table);
+        if !self.kernels.is_empty() {
+            report.table(gpu::table(&self.kernels));
+        }
         for note in
             self.measurements.iter().filter_map(Measurement::remark).chain(self.skipped.iter().map(Skipped::describe))
         {

@@ -1,0 +1,67 @@
+//! A GPU's kernels and copies, each timed by itself beside what bounds it.
+
+use rekindle_kernels::{Backend, Chunk, Heads, KvPool, Workload, gpu_shares};
+use rekindle_models::{Decoder, DecoderLimits, Readout};
+use serde::Serialize;
+
+use crate::LabError;
+use crate::report::{Table, figure, percent};
+use crate::target::Own;
+
+/// Attention is timed this deep in a prompt, unless `--max-model-len` is less.
+const DEPTH: usize = 32_000;
+/// The tokens of a step, unless `--max-num-batched-tokens` says otherwise.
+const TOKENS: usize = 2048;
+
+#[derive(Serialize)]
+pub(super) struct Share {
+    work: String,
+    unit: &'static str,
+    rate: f64,
+    bound: &'static str,
+    bound_rate: f64,
+    share_of_bound: f64,
+}
+
+/// Call this before the engine starts, while the device is idle.
+pub(super) fn measure(own: &Own) -> Result<Vec<Share>, LabError> {
+    let (backend, model) = (Backend::new(&own.config.backend).map_err(LabError::own)?, &own.model.config);
+    let depth = own.config.max_model_len.map_or(DEPTH, |len| len.min(DEPTH));
+    let workload = Workload {
+        layout: own.layout,
+        heads: Heads { query: model.heads, kv: model.kv_heads, dim: model.head_dim },
+        hidden: model.hidden_size,
+        intermediate: model.intermediate_size,
+        tokens: own.config.max_num_batched_tokens.unwrap_or(TOKENS).min(depth),
+        depth,
+    };
+    let limits = DecoderLimits { max_tokens: 1, max_seqs: 1, max_len: 1, block_size: own.layout.block_size };
+    let mut decoder = Decoder::load(&own.model, &backend, limits).map_err(LabError::own)?;
+    let (chunk, readout) = (Chunk { tokens: &[0], start: 0, blocks: &[0] }, Readout { row: 0, logits: false });
+    let decode = |pool: &KvPool| decoder.run(pool, &[chunk], &[readout], &mut |_, _| {});
+    let shares = gpu_shares(&backend, workload, decode).map_err(LabError::own)?;
+    let with_ratio = |rekindle_kernels::Share { work, unit, rate, bound, bound_rate }| Share {
+        work,
+        unit,
+        rate,
+        bound,
+        bound_rate,
+        share_of_bound: rate / bound_rate,
+    };
+    Ok(shares.into_iter().map(with_ratio).collect())
+}
+
+pub(super) fn table(shares: &[Share]) -> Table {
+    let mut table = Table::new("Kernels and copies", ["Work", "Unit", "Rate", "Bound", "Its rate", "Share of bound"]);
+    for Share { work, unit, rate, bound, bound_rate, share_of_bound } in shares {
+        table.row([
+            work.clone(),
+            unit.to_string(),
+            figure(*rate),
+            bound.to_string(),
+            figure(*bound_rate),
+            percent(*share_of_bound),
+        ]);
+    }
+    table
+}

@@ -1,0 +1,101 @@
+//! The CUDA back end through the binary. The tests that make the device misbehave need the emulated driver, and
+//! `scripts/test-cuda-emulated` includes them.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Server, run, run_with};
+
+const BROKEN_GRAPHS: (&str, &str) = ("EMULATOR_FAIL_GRAPHS", "1");
+
+#[track_caller]
+fn findings(command: &str, code: i32) -> Value {
+    let ended =
+        run(&command.split_whitespace().chain(["dummy:tiny", "--device", "cuda", "--json"]).collect::<Vec<_>>());
+    assert_eq!(ended.code, Some(code), "{command}\n{}{}", ended.stdout, ended.stderr);
+    serde_json::from_str(&ended.stdout).unwrap()
+}
+
+fn completion() -> Value {
+    json!({"prompt": "a".repeat(250), "max_tokens": 12, "ignore_eos": true, "temperature": 0, "return_logits_digests": true})
+}
+
+fn small_server(env: &[(&str, &str)], flags: &[&str]) -> Server {
+    Server::start_with(
+        env,
+        "dummy:tiny",
+        &[&["--num-gpu-blocks-override", "64", "--num-host-blocks", "64"], flags].concat(),
+    )
+}
+
+#[test]
+fn both_probes_hold_and_a_corrupt_restore_is_seen() {
+    let revisit = "probe revisit --prompt-tokens 300 --tokens 8 --sessions 3";
+    assert_eq!(findings(revisit, 0)["requests"][3]["host_cached_tokens"], 288);
+    assert_eq!(findings(&format!("{revisit} --inject-fault corrupt-restore"), 1)["verdict"], "violated");
+    assert_eq!(findings("probe determinism --prompt-tokens 301 --tokens 12", 0)["verdict"], "holds");
+}
+
+#[test]
+fn bench_speed_gives_each_kernel_beside_its_bound() {
+    let sizes = "--max-model-len 300 --prefill 64 --depth 0 --streams 2 --restore-words 10 --tokens 8 --repeats 1";
+    let findings = findings(&format!("bench speed {sizes} --num-host-blocks 64"), 0);
+    let kernels = findings["kernels"].as_array().unwrap();
+    let bounds: Vec<_> = kernels.iter().map(|row| row["bound"].as_str().unwrap()).collect();
+    assert_eq!(bounds, ["cuBLAS", "our matmul", "one pinned copy", "decode alone"]);
+    assert!(kernels.iter().all(|row| row["share_of_bound"].as_f64().unwrap() > 0.0), "{kernels:?}");
+}
+
+#[test]
+#[ignore = "needs the emulated driver"]
+fn enforce_eager_replays_no_graph_and_changes_no_bit() {
+    let digests =
+        |server: Server| server.call("/v1/completions", &completion())["choices"][0]["logits_digests"].clone();
+    let replayed = digests(small_server(&[], &[]));
+    assert_eq!(replayed.as_array().unwrap().len(), 12);
+    assert_eq!(digests(small_server(&[BROKEN_GRAPHS], &["--enforce-eager"])), replayed);
+}
+
+#[test]
+#[ignore = "needs the emulated driver"]
+fn a_fault_on_the_device_fails_the_request_and_ends_the_server() {
+    let mut server = small_server(&[BROKEN_GRAPHS], &[]);
+    let response = server.post("/v1/completions").json(&completion()).send().unwrap();
+    assert!(response.status().is_server_error());
+    assert!(response.text().unwrap().contains("CUDA_ERROR_ILLEGAL_ADDRESS"));
+    assert_eq!(server.child.wait().unwrap().code(), Some(2));
+}
+
+#[test]
+#[ignore = "needs the emulated driver"]
+fn auto_takes_the_gpu_if_there_is_one_and_sizes_the_pool_from_its_memory() {
+    let flags = ["--gpu-memory-utilization", "0.5", "--num-host-blocks", "8"];
+    let log = Server::start_with(&[("EMULATOR_DEVICE_BYTES", "8589934592")], "dummy:tiny", &flags).log();
+    let tier = log.lines().find(|line| line.contains("device tier")).unwrap();
+    assert!(log.contains("CUDA device 0 (emulator") && tier.contains("3.9"), "{log}");
+
+    let log = small_server(&[("EMULATOR_DEVICES", "0")], &[]).log();
+    assert!(log.contains("sees no GPU") && log.contains("CPU ("), "{log}");
+}
+
+#[test]
+#[ignore = "needs the emulated driver"]
+fn a_device_that_will_not_do_is_refused_by_name() {
+    for (setting, flags, causes) in [
+        ("DEVICES=0", "--device cuda", ["CUDA_ERROR_NO_DEVICE", "nvidia-smi"]),
+        ("DEVICES=1", "--device cuda:3", ["no GPU 3", "sees 1"]),
+        ("CAPABILITY=75", "", ["compute capability 7.5", "--device cpu"]),
+        ("DRIVER_VERSION=12040", "", ["supports CUDA 12.4", "update the driver"]),
+        ("DEVICE_BYTES=200000", "", ["too little GPU memory", "weights"]),
+        ("DEVICES=1", "--kv-cache-memory-bytes 100000000000", ["too little GPU memory", "device tier"]),
+        ("DEVICES=1", "--gpu-memory-utilization 0.0001", ["pool is too small", "--gpu-memory-utilization"]),
+        ("PINNED_BYTES=500000000", "--kv-offloading-size 1", ["cannot pin 1.00 GiB", "--kv-offloading-size"]),
+        ("DEVICES=1", "--kv-cache-dtype float16", ["is bfloat16", "--kv-cache-dtype"]),
+        ("DEVICES=1", r#"--hf-overrides {"head_dim":32}"#, ["64 or 128", "--device cpu"]),
+    ] {
+        let (name, value) = setting.split_once('=').unwrap();
+        let args: Vec<_> = "serve dummy:tiny --port 0".split(' ').chain(flags.split_whitespace()).collect();
+        let ended = run_with(&[(&format!("EMULATOR_{name}"), value)], &args);
+        assert_eq!(ended.code, Some(2), "{setting} {flags}: {ended:?}");
+        assert!(causes.iter().all(|cause| ended.stderr.contains(cause)), "{}", ended.stderr);
+    }
+}
