@@ -31,15 +31,21 @@ enum Command {
     Serve(commands::serve::Args),
     /// Check the kernels against their references, and a model against candle-transformers
     Check(commands::check::Args),
+    /// Give a verdict on one property of a server, ours or any other
+    Probe(commands::probe::Args),
+    /// Load a server, ours or any other, and report its figures
+    Bench(commands::bench::Args),
 }
 
 /// Runs the subcommand that the process's arguments name.
 pub fn run_command_line() -> ExitCode {
     let Cli { command } = Cli::parse();
-    start_logging();
+    start_logging(&command);
     let outcome = match command {
         Command::Serve(args) => commands::serve::run(args),
         Command::Check(args) => commands::check::run(args),
+        Command::Probe(args) => commands::probe::run(args),
+        Command::Bench(args) => commands::bench::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -48,8 +54,11 @@ pub fn run_command_line() -> ExitCode {
 }
 
 /// Logs go to standard error, which leaves standard output to results. `RUST_LOG` chooses what is logged.
-fn start_logging() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,rekindle=info"));
+fn start_logging(command: &Command) {
+    // The other commands start engines and send requests as a means, and tell of that themselves.
+    let quiet = if matches!(command, Command::Serve(_)) { "" } else { ",rekindle_engine=warn,rekindle_server=warn" };
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("warn,rekindle=info{quiet}")));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     // A program that embeds the command line may have a logger already.
     _ = logger.with_writer(stderr).with_ansi(stderr().is_terminal()).try_init();

@@ -7,7 +7,7 @@ use rekindle_engine::{EngineConfig, Fault, TierSize};
 use rekindle_kernels::{BackendOptions, DeviceChoice};
 use rekindle_models::ModelOptions;
 
-const DEFAULT_MODEL: &str = "Qwen/Qwen3-0.6B";
+pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-0.6B";
 
 #[derive(Debug, Clone, Args)]
 pub struct EngineArgs {

@@ -1,4 +1,8 @@
-//! One module for each subcommand, with its `Args` and its `run`.
+//! One module for each subcommand, with its `Args` and its `run`, and two for the flags that several share.
 
+pub mod bench;
 pub mod check;
+mod output;
+pub mod probe;
 pub mod serve;
+mod target;

@@ -1,7 +1,10 @@
 //! End-to-end tests of the binary, on loopback.
 
+mod benches;
 mod check;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod foreign;
 mod harness;
+mod probes;
 mod startup;

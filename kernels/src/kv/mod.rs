@@ -64,7 +64,9 @@ impl KvPool {
         layout.validate()?;
         let storage = match backend.device() {
             #[cfg(feature = "cuda")]
-            candle_core::Device::Cuda(_) => Storage::Cuda(cuda::Pool::new(backend.gpu()?, layout, device_blocks, host_blocks)?),
+            candle_core::Device::Cuda(_) => {
+                Storage::Cuda(cuda::Pool::new(backend.gpu()?, layout, device_blocks, host_blocks)?)
+            }
             _ => Storage::Cpu(cpu::Pool::new(layout.block_bytes(), device_blocks, host_blocks)?),
         };
         Ok(Self { layout, device_blocks, host_blocks, storage })

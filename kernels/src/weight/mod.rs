@@ -48,7 +48,9 @@ impl PackedWeight {
         let outputs = if gated { parts[0].rows } else { parts.iter().map(|part| part.rows).sum() };
         let storage = match backend.device() {
             #[cfg(feature = "cuda")]
-            candle_core::Device::Cuda(_) => Storage::Cuda(cuda::Fragments::pack(backend.gpu()?, backend.cpu(), parts, gated)?),
+            candle_core::Device::Cuda(_) => {
+                Storage::Cuda(cuda::Fragments::pack(backend.gpu()?, backend.cpu(), parts, gated)?)
+            }
             _ => Storage::Cpu(Panels::pack(backend.cpu(), parts, gated)?),
         };
         Ok(Self { inputs, outputs, gated, storage })

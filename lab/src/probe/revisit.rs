@@ -94,11 +94,13 @@ impl Revisit {
         let open = |path| OpenOptions::new().create(true).append(true).open(path).map_err(|e| LabError::file(path, e));
         let log = self.out.as_ref().map(open).transpose()?;
         let size = self.size(target).await?;
-        let mut documents = Vec::new();
+        let (mut documents, mut context) = (Vec::new(), 0);
         for session in 0..self.sessions {
             documents.push(target.document(&format!("revisit/{session}"), size).await?);
+            context = context.max(documents[session].length() + self.tokens);
+            // What cannot fit is refused at the first document, before the rest have been tokenized.
+            target.as_own().map(|own| own.configure(context, self.pools(target, context))).transpose()?;
         }
-        let context = documents.iter().map(Prompt::length).max().unwrap_or(0) + self.tokens;
         let (flag, length) = match size {
             Size::Words(words) => ("--words", words),
             Size::Tokens(tokens) => ("--prompt-tokens", tokens),

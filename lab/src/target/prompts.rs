@@ -27,29 +27,40 @@ impl Target {
     /// A prompt that opens with a nonce of its own, goes on with random words, and asks for their summary.
     /// `name` tells it apart from the run's other documents.
     pub async fn document(&self, name: &str, size: Size) -> Result<Prompt, LabError> {
-        let words = match size {
-            Size::Words(words) => words,
-            // No word is less than a token.
-            Size::Tokens(tokens) => tokens,
-        };
-        let (Some(closing), Some(mut tokens)) =
-            (self.tokenize(CLOSING).await?, self.tokenize(&self.text(name, words)).await?)
-        else {
-            let words =
-                if size == Size::Words(words) { words } else { (words as f64 / Prompt::TOKENS_PER_WORD) as usize };
+        let Some(closing) = self.tokenize(CLOSING).await? else {
+            let words = match size {
+                Size::Words(words) => words,
+                Size::Tokens(tokens) => (tokens as f64 / Prompt::TOKENS_PER_WORD) as usize,
+            };
             return Ok(Prompt::Text(self.text(name, words) + CLOSING));
         };
-        match size {
-            Size::Words(_) => tokens.extend(closing),
-            Size::Tokens(length) if length < CLOSINGS_PER_DOCUMENT * closing.len() => tokens.truncate(length),
-            Size::Tokens(length) => drop(tokens.splice((length - closing.len()).min(tokens.len()).., closing)),
-        }
+        let tokens = match size {
+            Size::Words(words) => [self.tokens(name, words).await?, closing].concat(),
+            Size::Tokens(length) if length < CLOSINGS_PER_DOCUMENT * closing.len() => self.cut(name, length).await?,
+            Size::Tokens(length) => [self.cut(name, length - closing.len()).await?, closing].concat(),
+        };
         Ok(Prompt::Tokens(tokens))
     }
 
     /// Spells a workload's segments with the tokens of ordinary words.
     pub async fn lexicon(&self, nonce: &Nonce) -> Result<Lexicon, LabError> {
         Ok(Lexicon::new(self.tokenize(&WORDS.replace('\n', " ")).await?.unwrap_or_default(), nonce))
+    }
+
+    /// The first `length` tokens of a document.
+    async fn cut(&self, name: &str, length: usize) -> Result<Vec<u32>, LabError> {
+        // A word is at least one token, and several if tokens are bytes, so fewer words are tried first.
+        let mut tokens = self.tokens(name, length / 6).await?;
+        if tokens.len() < length {
+            tokens = self.tokens(name, length).await?;
+        }
+        tokens.truncate(length);
+        Ok(tokens)
+    }
+
+    async fn tokens(&self, name: &str, words: usize) -> Result<Vec<u32>, LabError> {
+        let refused = || format!("the server did not tokenize a document of {words} words; choose a smaller size");
+        self.tokenize(&self.text(name, words)).await?.ok_or_else(|| LabError::Settings(refused()))
     }
 
     fn text(&self, name: &str, words: usize) -> String {
