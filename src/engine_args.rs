@@ -1,5 +1,7 @@
 //! The flags of every subcommand that starts an engine.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
@@ -119,12 +121,18 @@ struct CacheArgs {
     /// The host tier's size in blocks; 0 turns it off
     #[arg(long, value_name = "BLOCKS")]
     num_host_blocks: Option<usize>,
-    /// The device tier's eviction policy [default: lru]
+    /// The device tier's eviction policy: lru, fifo, lfu, s3-fifo, arc or ember [default: lru]
     #[arg(long, value_name = "NAME")]
     eviction_policy: Option<String>,
     /// The host tier's eviction policy [default: lru]
     #[arg(long, value_name = "NAME")]
     host_eviction_policy: Option<String>,
+    /// What is restored ahead of need: none, queued, decayed, multistep or utility [default: none]
+    #[arg(long, value_name = "NAME")]
+    prefetch_policy: Option<String>,
+    /// Append each change in the cache's contents to this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    kv_event_log: Option<PathBuf>,
     /// Cause a fault on purpose, to see a probe catch it: corrupt-restore
     #[arg(long, value_name = "FAULT")]
     inject_fault: Option<Fault>,
@@ -194,6 +202,10 @@ impl CacheArgs {
         if let Some(name) = self.host_eviction_policy {
             config.host_eviction_policy = name;
         }
+        if let Some(name) = self.prefetch_policy {
+            config.prefetch_policy = name;
+        }
+        config.kv_event_log = self.kv_event_log;
         Ok(())
     }
 }

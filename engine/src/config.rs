@@ -1,5 +1,6 @@
 //! The engine's settings.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use rekindle_kernels::{BackendOptions, KvDtype};
@@ -36,6 +37,10 @@ pub struct EngineConfig {
     pub eviction_policy: String,
     /// The host tier's eviction policy.
     pub host_eviction_policy: String,
+    /// What is restored from the host tier before a request needs it.
+    pub prefetch_policy: String,
+    /// A file to which every change in the cache's contents is appended, as JSON Lines.
+    pub kv_event_log: Option<PathBuf>,
     /// The most requests that run at once.
     pub max_num_seqs: usize,
     /// The most tokens in a step. The default depends on the device.
@@ -65,6 +70,8 @@ impl EngineConfig {
             policies: Policies::default(),
             eviction_policy: "lru".into(),
             host_eviction_policy: "lru".into(),
+            prefetch_policy: "none".into(),
+            kv_event_log: None,
             max_num_seqs: 256,
             max_num_batched_tokens: None,
             max_open_requests: 16_384,

@@ -14,7 +14,7 @@ use tokio::sync::{oneshot, watch};
 use crate::answer::Answer;
 use crate::executor::SequenceId;
 use crate::metrics::Metrics;
-use crate::scheduler::Sequence;
+use crate::scheduler::{SchedulerStats, Sequence};
 use crate::worker::{Command, Submission, Worker};
 use crate::{EngineConfig, EngineError, EngineInfo, Event, Request, RequestError, StartError, sizing, validate};
 
@@ -114,7 +114,8 @@ impl Engine {
         // The top bit keeps these seeds apart from the small ones that callers choose.
         let fallback_seed = shared.seed.rotate_left(32) ^ id.0 ^ (1 << 63);
         let answer = Answer::new(&request, &shared.model, shared.info.max_model_len, fallback_seed);
-        let mut sequence = Sequence::new(id, request.prompt, request.cache_salt.as_deref(), answer.max_len());
+        let mut sequence = Sequence::new(id, request.prompt, request.cache_salt.as_deref(), answer.max_len())
+            .in_workflow(request.workflow.as_deref());
         if request.report.prompt_logprobs.is_some() {
             sequence = sequence.scoring_prompt();
         }
@@ -128,6 +129,21 @@ impl Engine {
         let (reply, emptied) = oneshot::channel();
         self.send(Command::ResetCache { both_tiers, reply })?;
         emptied.await.map_err(|_| self.failure())
+    }
+
+    /// For studies: starts over with an empty cache, no totals, and the policies that `config` names. It gives false, and
+    /// changes nothing, if a request is open or a name is unknown.
+    #[doc(hidden)]
+    pub async fn replace_policies(&self, config: &EngineConfig) -> Result<bool, EngineError> {
+        let (reply, replaced) = oneshot::channel();
+        self.send(Command::ReplacePolicies { config: Box::new(config.clone()), reply })?;
+        replaced.await.map_err(|_| self.failure())
+    }
+
+    /// For studies: the scheduler's load and totals.
+    #[doc(hidden)]
+    pub fn stats(&self) -> SchedulerStats {
+        self.0.metrics.lock().unwrap_or_else(PoisonError::into_inner).scheduler
     }
 
     /// The metrics in the OpenMetrics text format, which Prometheus reads.

@@ -12,6 +12,7 @@ mod answer;
 mod config;
 mod engine;
 mod error;
+mod event_log;
 pub mod executor;
 mod logprobs;
 mod metrics;

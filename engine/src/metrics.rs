@@ -123,6 +123,8 @@ impl Metrics {
         counters(registry, "rekindle:kv_evicted_blocks", "Blocks evicted", "tier", tiers(|tier| tier.evictions));
         counter(registry, "rekindle:kv_stored_blocks", "Blocks copied to the host", cache.stored);
         counter(registry, "rekindle:kv_restored_blocks", "Blocks copied to the device", cache.restored);
+        counter(registry, "rekindle:kv_prefetched_blocks", "Blocks restored ahead of need", cache.prefetched);
+        counter(registry, "rekindle:kv_prefetch_used_blocks", "Prefetched blocks that were hit", cache.prefetches_used);
         counter(registry, "rekindle:kv_dropped_blocks", "Evicted blocks that the host had no room for", cache.dropped);
 
         let block_bytes = info.kv_layout.block_bytes() as u64;

@@ -8,6 +8,8 @@ pub struct Request {
     pub prompt: Vec<u32>,
     /// Requests share cached blocks only if their salts are equal.
     pub cache_salt: Option<String>,
+    /// Names the series of requests that this is a step of, for the prefetch policy. It never changes the answer.
+    pub workflow: Option<String>,
     /// How each token is chosen.
     pub sampling: Sampling,
     /// When generation ends.
@@ -22,6 +24,7 @@ impl Request {
         Self {
             prompt,
             cache_salt: None,
+            workflow: None,
             sampling: Sampling::default(),
             stop: StopRules::default(),
             report: ReportOptions::default(),

@@ -72,6 +72,7 @@ pub(crate) fn check_settings(config: &EngineConfig) -> Result<(), StartError> {
     for name in [&config.eviction_policy, &config.host_eviction_policy] {
         config.policies.eviction(name, 1)?;
     }
+    config.policies.prefetch(&config.prefetch_policy)?;
     Ok(())
 }
 

@@ -6,17 +6,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rekindle_kernels::{Backend, KvPool};
-use rekindle_kvcache::{Cache, TierConfig, UnknownPolicy};
+use rekindle_kvcache::UnknownPolicy;
 use rekindle_models::{Decoder, Model};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use crate::answer::Answer;
+use crate::event_log::EventLog;
 use crate::executor::{Executor, SequenceId};
 use crate::metrics::Metrics;
 use crate::model_executor::{ModelExecutor, Produced};
-use crate::scheduler::{Progress, Scheduler, SchedulerConfig, Sequence};
+use crate::scheduler::{CacheConfig, Progress, Scheduler, SchedulerConfig, Sequence};
 use crate::transfers::Transfers;
 use crate::{EngineConfig, EngineError, EngineInfo, Event, StartError, sizing};
 
@@ -24,6 +25,7 @@ pub(crate) enum Command {
     Submit(Box<Submission>),
     Abort(SequenceId),
     ResetCache { both_tiers: bool, reply: oneshot::Sender<bool> },
+    ReplacePolicies { config: Box<EngineConfig>, reply: oneshot::Sender<bool> },
     Shutdown,
 }
 
@@ -48,6 +50,8 @@ pub(crate) struct Worker {
     executor: ModelExecutor,
     clients: FxHashMap<SequenceId, Client>,
     metrics: Arc<Mutex<Metrics>>,
+    info: EngineInfo,
+    event_log: Option<EventLog>,
 }
 
 impl Worker {
@@ -57,6 +61,7 @@ impl Worker {
         config: &EngineConfig,
         metrics: Arc<Mutex<Metrics>>,
     ) -> Result<(Self, EngineInfo), StartError> {
+        let event_log = config.kv_event_log.as_deref().map(EventLog::open).transpose()?;
         let backend = Backend::new(&config.backend)?;
         backend.kv_dtype(config.kv_dtype)?;
         let limits = sizing::decoder_limits(config, model, &backend)?;
@@ -67,23 +72,10 @@ impl Worker {
             tracing::warn!("injecting the fault {fault:?}: answers will be wrong");
         }
 
-        let tier = |name, blocks| -> Result<_, UnknownPolicy> {
-            Ok(TierConfig { blocks, policy: config.policies.eviction(name, blocks)? })
-        };
-        let cache = Cache::new(
-            tier(&config.eviction_policy, info.device_blocks)?,
-            tier(&config.host_eviction_policy, info.host_blocks)?,
-        );
-        let scheduling = SchedulerConfig {
-            block_size: config.block_size,
-            max_seqs: info.max_num_seqs,
-            token_budget: info.max_num_batched_tokens,
-            prefix_caching: config.prefix_caching,
-        };
+        let scheduler = scheduler(config, &info)?;
         let executor = ModelExecutor::new(decoder, pool, Transfers::new(info.kv_layout, config.fault));
-        let mut worker =
-            Self { scheduler: Scheduler::new(scheduling, cache), executor, clients: <_>::default(), metrics };
-        worker.report();
+        let mut worker = Self { scheduler, executor, clients: <_>::default(), metrics, info: info.clone(), event_log };
+        worker.announce_cache();
         Ok((worker, info))
     }
 
@@ -101,6 +93,7 @@ impl Worker {
                         self.report();
                         _ = reply.send(emptied);
                     }
+                    Command::ReplacePolicies { config, reply } => _ = reply.send(self.replace_policies(&config)?),
                     Command::Shutdown => return Ok(()),
                 }
             }
@@ -114,7 +107,7 @@ impl Worker {
 
     fn submit(&mut self, Submission { id, sequence, answer, events, arrived }: Submission) -> Result<(), EngineError> {
         // Validation bounds a request by the context, and the context by the pool.
-        self.scheduler.add(sequence).map_err(EngineError::new)?;
+        self.scheduler.add(sequence, self.executor.now()).map_err(EngineError::new)?;
         let arrived = self.executor.time_of(arrived);
         self.clients.insert(id, Client { events, prompt_len: answer.prompt_len(), arrived, last_token: arrived });
         self.executor.open(id, answer);
@@ -129,8 +122,28 @@ impl Worker {
         }
     }
 
+    fn replace_policies(&mut self, config: &EngineConfig) -> Result<bool, EngineError> {
+        let (true, Ok(fresh)) = (self.clients.is_empty(), scheduler(config, &self.info)) else { return Ok(false) };
+        // The old cache's copies must end before the new one hands out their blocks.
+        self.scheduler.reset_cache(&mut self.executor, true)?;
+        self.scheduler = fresh;
+        self.announce_cache();
+        Ok(true)
+    }
+
+    fn announce_cache(&mut self) {
+        if let Some(log) = &mut self.event_log {
+            log.start(&self.info);
+            self.scheduler.record_events();
+        }
+        self.report();
+    }
+
     /// Sends out the new tokens. The metrics stay locked meanwhile, so whoever has a token finds it counted.
     fn report(&mut self) {
+        if let Some(log) = &mut self.event_log {
+            log.append(&self.scheduler.take_events());
+        }
         let now = self.executor.now();
         let mut metrics = self.metrics.lock().unwrap_or_else(PoisonError::into_inner);
         metrics.scheduler = self.scheduler.stats();
@@ -153,4 +166,20 @@ impl Worker {
             }
         }
     }
+}
+
+fn scheduler(config: &EngineConfig, info: &EngineInfo) -> Result<Scheduler, UnknownPolicy> {
+    let scheduling = SchedulerConfig {
+        block_size: info.kv_layout.block_size,
+        max_seqs: info.max_num_seqs,
+        token_budget: info.max_num_batched_tokens,
+        prefix_caching: info.prefix_caching,
+    };
+    let cache = CacheConfig {
+        device: (&config.eviction_policy, info.device_blocks),
+        host: (&config.host_eviction_policy, info.host_blocks),
+        prefetch: &config.prefetch_policy,
+        policies: &config.policies,
+    };
+    Scheduler::new(scheduling, cache)
 }

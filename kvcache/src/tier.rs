@@ -1,12 +1,12 @@
 //! One tier's blocks: which key each holds, which may be evicted, and which are free.
 //!
 //! ```text
-//! free --take--> taken --insert--> live --evict--> retired --take--> taken
+//! free --take--> taken --insert--> live --evict--> retired --reclaim--> free
 //!   ^--give_back---'                 ^------pin-------'
 //! ```
 //!
-//! A retired block has left the policy but keeps its key and contents until it is taken. That lets the device evict
-//! ahead of need, so that the copy to the host is done in time, without losing a hit.
+//! A retired block has left the policy but keeps its key and contents until it is reclaimed. That lets the device
+//! evict ahead of need, so that the copy to the host is done in time, without losing a hit.
 
 use std::collections::hash_map;
 use std::time::Duration;
@@ -95,9 +95,8 @@ impl Tier {
         &self.entries[id.index()].as_ref().expect("the block has a key").block
     }
 
-    /// Takes `count` spare blocks, free ones first. They come in ascending order, so that copies coalesce.
+    /// Takes `count` free blocks. They come in ascending order, so that copies coalesce.
     pub fn take(&mut self, count: usize) -> Vec<BlockId> {
-        self.reclaim(count.saturating_sub(self.free()));
         let mut taken = self.free.split_off(self.free.len().saturating_sub(count));
         while taken.len() < count {
             taken.push(BlockId(self.entries.len() as u32));
@@ -107,14 +106,13 @@ impl Tier {
         taken
     }
 
-    /// Frees the first `count` retired blocks.
-    pub fn reclaim(&mut self, count: usize) {
-        for _ in 0..count {
-            let id = self.retired.pop_front().expect("the caller counted the retired blocks");
-            let entry = self.entries[id.index()].take().expect("a retired block has a key");
-            self.ids.remove(&entry.block.key);
-            self.free.push(id);
-        }
+    /// Frees the first retired block, and says what it held.
+    pub fn reclaim(&mut self) -> Block {
+        let id = self.retired.pop_front().expect("the caller counted the retired blocks");
+        let entry = self.entries[id.index()].take().expect("a retired block has a key");
+        self.ids.remove(&entry.block.key);
+        self.free.push(id);
+        entry.block
     }
 
     /// Frees a taken block that was never given a key.

@@ -27,6 +27,9 @@ pub enum LabError {
     /// A file could not be read or written, or does not hold what it should.
     #[error("{}: {reason}", path.display())]
     File { path: PathBuf, reason: String },
+    /// A policy's name is not known.
+    #[error(transparent)]
+    Policy(#[from] rekindle_kvcache::UnknownPolicy),
     /// A plot could not be drawn.
     #[error("cannot draw the plot {title:?}: {reason}")]
     Plot { title: String, reason: String },

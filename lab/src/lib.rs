@@ -16,15 +16,19 @@ pub mod client;
 pub mod driver;
 mod error;
 mod flags;
+mod input;
+mod interrupt;
 mod prefixes;
 pub mod probe;
 mod progress;
 mod quantile;
 pub mod report;
 pub mod target;
+pub mod trace;
 pub mod workload;
 
 pub use error::LabError;
+pub use interrupt::Interrupt;
 pub use progress::Progress;
 pub use quantile::{Percentiles, quantile};
 

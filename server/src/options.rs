@@ -53,6 +53,8 @@ pub(crate) struct Options {
     stream_options: Option<StreamOptions>,
     pub request_id: Option<String>,
     cache_salt: Option<String>,
+    prompt_cache_key: Option<String>,
+    user: Option<String>,
 
     temperature: Option<f32>,
     top_k: Option<i64>,
@@ -125,6 +127,8 @@ impl Options {
         limits::TOKEN_IDS.check("logit_bias", self.logit_bias.len())?;
         limits::ALTERNATIVES.check("prompt_logprobs", self.prompt_logprobs.unwrap_or(0))?;
         limits::LABEL.check("cache_salt", self.cache_salt.as_ref().map_or(0, String::len))?;
+        limits::LABEL.check("prompt_cache_key", self.prompt_cache_key.as_ref().map_or(0, String::len))?;
+        limits::LABEL.check("user", self.user.as_ref().map_or(0, String::len))?;
         limits::LABEL.check("request_id", self.request_id.as_ref().map_or(0, String::len))
     }
 
@@ -147,6 +151,7 @@ impl Options {
     pub fn request(&self, defaults: &GenerationDefaults) -> ApiResult<Request> {
         let mut request = Request::new(Vec::new());
         request.cache_salt = self.cache_salt.clone();
+        request.workflow = self.prompt_cache_key.clone().or_else(|| self.user.clone());
         request.sampling = self.sampling(defaults)?;
         request.stop = self.stop_rules();
         request.report.prompt_logprobs = self.prompt_logprobs;

@@ -4,6 +4,7 @@
 //! Every sequence ends, because the oldest one can always take blocks from younger ones, and one that would not fit
 //! even alone is refused.
 
+mod prefetch;
 mod sequence;
 #[cfg(test)]
 mod tests;
@@ -11,7 +12,10 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use rekindle_kvcache::{Cache, CacheStats, Lease, Room};
+use prefetch::Prefetcher;
+use rekindle_kvcache::{
+    Cache, CacheEvent, CacheStats, Lease, Policies, PrefetchPolicy, Room, TierConfig, UnknownPolicy,
+};
 pub use sequence::Sequence;
 
 use crate::CachedTokens;
@@ -28,6 +32,19 @@ pub struct SchedulerConfig {
     pub token_budget: usize,
     /// Whether computed blocks get keys, and so can be reused.
     pub prefix_caching: bool,
+}
+
+/// The cache's sizes in blocks, and its policies by name.
+#[derive(Debug, Clone, Copy)]
+pub struct CacheConfig<'a> {
+    /// The device tier's eviction policy and size.
+    pub device: (&'a str, usize),
+    /// The same for the host tier.
+    pub host: (&'a str, usize),
+    /// The prefetch policy.
+    pub prefetch: &'a str,
+    /// The policies that the names choose from.
+    pub policies: &'a Policies,
 }
 
 /// What a step did.
@@ -91,6 +108,7 @@ struct Plan {
 pub struct Scheduler {
     config: SchedulerConfig,
     cache: Cache,
+    prefetcher: Prefetcher,
     /// Oldest first, and all older than those that wait.
     running: Vec<Running>,
     waiting: VecDeque<Sequence>,
@@ -98,19 +116,28 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// A scheduler with no sequences.
-    pub fn new(config: SchedulerConfig, cache: Cache) -> Self {
-        Self { config, cache, running: Vec::new(), waiting: VecDeque::new(), totals: SchedulerStats::default() }
+    /// A scheduler with no sequences, and an empty cache.
+    pub fn new(config: SchedulerConfig, cache: CacheConfig<'_>) -> Result<Self, UnknownPolicy> {
+        let tier = |(name, blocks)| cache.policies.eviction(name, blocks).map(|policy| TierConfig { blocks, policy });
+        Ok(Self {
+            config,
+            cache: Cache::new(tier(cache.device)?, tier(cache.host)?),
+            prefetcher: Prefetcher { policy: cache.policies.prefetch(cache.prefetch)?, config },
+            running: Vec::new(),
+            waiting: VecDeque::new(),
+            totals: SchedulerStats::default(),
+        })
     }
 
     /// Queues a sequence.
-    pub fn add(&mut self, sequence: Sequence) -> Result<(), DoesNotFit> {
+    pub fn add(&mut self, mut sequence: Sequence, now: Duration) -> Result<(), DoesNotFit> {
         let (prompt, max_len) = (sequence.tokens.len(), sequence.max_len);
         let pool = self.cache.stats().device.capacity * self.config.block_size;
         // The last token is never computed, so it needs no room.
         if prompt == 0 || max_len <= prompt || max_len - 1 > pool {
             return Err(DoesNotFit { prompt, max_len, pool });
         }
+        self.prefetcher.tell(PrefetchPolicy::on_arrival, &mut sequence, &mut self.cache, now);
         self.waiting.push_back(sequence);
         Ok(())
     }
@@ -156,12 +183,25 @@ impl Scheduler {
         SchedulerStats { running, waiting, cache, ..self.totals }
     }
 
+    /// Keeps the cache's events from now on, until [`take_events`](Self::take_events) collects them.
+    pub fn record_events(&mut self) {
+        self.cache.record_events();
+    }
+
+    /// The cache's events since the last call.
+    pub fn take_events(&mut self) -> Vec<CacheEvent> {
+        self.cache.take_events()
+    }
+
     fn schedule(&mut self, now: Duration) -> Plan {
         let mut plan = Plan { chunks: Vec::new(), budget: self.config.token_budget, contended: false };
         let mut index = 0;
         while plan.budget > 0 && (index < self.running.len() || (!plan.contended && self.admit(now))) {
             self.advance(index, &mut plan, now);
             index += 1;
+        }
+        if !plan.contended {
+            self.prefetch(now);
         }
         if !plan.chunks.is_empty() {
             // Blocks that are stored ahead have left the policy's care, so a small pool gives up only a small share.
@@ -211,9 +251,9 @@ impl Scheduler {
     /// Starts the first sequence in the queue, if all its known tokens fit beside those of the running ones.
     fn admit(&mut self, now: Duration) -> bool {
         let SchedulerConfig { block_size, max_seqs, prefix_caching, .. } = self.config;
+        let promised = self.promised_blocks();
         let Some(sequence) = self.waiting.front_mut().filter(|_| self.running.len() < max_seqs) else { return false };
         let blocks = sequence.tokens.len().div_ceil(block_size);
-        let promised: usize = self.running.iter().map(|running| running.missing_blocks(block_size)).sum();
         // A victim of preemption returns only once the others have room to grow, or it would be the next one too.
         let margin = if sequence.admission.is_some() { self.running.len() } else { 0 };
         let keys = sequence.keys(if prefix_caching { sequence.reusable() } else { 0 }, block_size);
@@ -234,6 +274,10 @@ impl Scheduler {
         true
     }
 
+    fn promised_blocks(&self) -> usize {
+        self.running.iter().map(|running| running.missing_blocks(self.config.block_size)).sum()
+    }
+
     fn commit(&mut self, plan: &Plan, outcomes: &[Outcome], now: Duration) {
         self.totals.steps += 1;
         self.totals.computed_tokens += (self.config.token_budget - plan.budget) as u64;
@@ -252,7 +296,9 @@ impl Scheduler {
             }
         }
         for (removed, index) in finished.into_iter().enumerate() {
-            self.cache.release(self.running.remove(index - removed).lease, now);
+            let Running { mut sequence, lease, .. } = self.running.remove(index - removed);
+            self.cache.release(lease, now);
+            self.prefetcher.tell(PrefetchPolicy::on_finish, &mut sequence, &mut self.cache, now);
         }
     }
 

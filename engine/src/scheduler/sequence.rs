@@ -1,6 +1,6 @@
 //! The scheduler's record of one request.
 
-use rekindle_kvcache::BlockKey;
+use rekindle_kvcache::{BlockKey, WorkflowId};
 
 use crate::executor::{Admission, SequenceId};
 
@@ -10,7 +10,11 @@ pub struct Sequence {
     pub(super) id: SequenceId,
     /// The prompt, then the output.
     pub(super) tokens: Vec<u32>,
+    pub(super) prompt_len: usize,
     pub(super) max_len: usize,
+    pub(super) workflow: WorkflowId,
+    /// Whether the prefetch policy has been told that it waits.
+    pub(super) has_waited: bool,
     /// Set when it first leaves the queue, and kept through preemptions.
     pub(super) admission: Option<Admission>,
     /// The positions whose logits the executor has yet to see, which the cache must therefore not supply.
@@ -24,7 +28,23 @@ impl Sequence {
     /// A sequence that starts as `prompt`, and ends at the latest when it has `max_len` tokens.
     pub fn new(id: SequenceId, prompt: Vec<u32>, cache_salt: Option<&str>, max_len: usize) -> Self {
         let root = BlockKey::root(cache_salt);
-        Self { id, tokens: prompt, max_len, admission: None, unseen: 0..0, root, keys: Vec::new() }
+        Self {
+            id,
+            prompt_len: prompt.len(),
+            tokens: prompt,
+            max_len,
+            workflow: WorkflowId::default(),
+            has_waited: false,
+            admission: None,
+            unseen: 0..0,
+            root,
+            keys: Vec::new(),
+        }
+    }
+
+    /// Makes it a step of the named workflow, if there is a name.
+    pub fn in_workflow(self, name: Option<&str>) -> Self {
+        Self { workflow: name.map(WorkflowId::named).unwrap_or_default(), ..self }
     }
 
     /// Has every position of the prompt computed at least once, cached or not, so that the executor sees its logits.

@@ -34,6 +34,7 @@ impl Cache {
         assert_eq!(count(device_pins), pinned(&self.device), "device pins are miscounted");
         assert_eq!(count(host_pins), pinned(&self.host), "host pins are miscounted");
 
+        assert!(self.unclaimed.iter().all(|&key| self.device.find(key).is_some()), "an evicted block awaits its use");
         for (id, _) in self.device.pins() {
             let parent = self.device.block(id).parent;
             assert!(parent.is_none_or(|key| self.device.find(key).is_some()), "{id:?} has outlived its parent");

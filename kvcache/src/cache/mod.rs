@@ -1,17 +1,21 @@
-//! The two tiers together: leases here, and the movement between tiers in `offload`.
+//! The two tiers together: leases here, the movement between tiers in `offload` and `fetch`, and its record in
+//! `journal`.
 
 mod audit;
+mod fetch;
+mod journal;
 mod offload;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+pub use fetch::Fetcher;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::tier::Tier;
-use crate::{Block, BlockId, BlockKey, Direction, EvictionPolicy, Transfer};
+use crate::{Block, BlockId, BlockKey, CacheEvent, Direction, EvictionPolicy, Source, TierName, Transfer};
 
 /// A tier's size and policy.
 pub struct TierConfig {
@@ -23,6 +27,7 @@ pub struct TierConfig {
 
 /// How much of a chain the cache holds, in blocks. The device's part comes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Hit {
     /// Blocks that are ready on the device.
     pub device: usize,
@@ -78,7 +83,7 @@ pub struct TierStats {
     pub cached: usize,
     /// Blocks that leases found here.
     pub hits: u64,
-    /// Blocks that the policy gave up.
+    /// Blocks that have lost their place here.
     pub evictions: u64,
 }
 
@@ -95,6 +100,10 @@ pub struct CacheStats {
     pub stored: u64,
     /// Blocks that have been copied to the device.
     pub restored: u64,
+    /// Blocks whose copy to the device was begun for the prefetch policy.
+    pub prefetched: u64,
+    /// Those of them that a request took before they were evicted again.
+    pub prefetches_used: u64,
     /// Evicted blocks that the host tier had no room for.
     pub dropped: u64,
 }
@@ -110,6 +119,11 @@ pub struct Cache {
     /// Device blocks that a copy reads or writes.
     in_transit: FxHashMap<BlockId, Direction>,
     unstarted: Vec<Transfer>,
+    /// The chains that the prefetch policy has asked for, oldest first.
+    wishes: VecDeque<Vec<BlockKey>>,
+    /// Prefetched device blocks that no request has taken yet.
+    unclaimed: FxHashSet<BlockKey>,
+    events: Option<Vec<CacheEvent>>,
     totals: CacheStats,
 }
 
@@ -123,6 +137,9 @@ impl Cache {
             private: 0,
             in_transit: FxHashMap::default(),
             unstarted: Vec::new(),
+            wishes: VecDeque::new(),
+            unclaimed: FxHashSet::default(),
+            events: None,
             totals: CacheStats::default(),
         }
     }
@@ -154,18 +171,17 @@ impl Cache {
     /// Pins the longest cached prefix of a chain, in both tiers. Call [`restore`](Self::restore) before reading it.
     pub fn acquire(&mut self, keys: &[BlockKey], now: Duration) -> (Lease, Hit) {
         let hit = self.lookup(keys);
-        let (blocks, on_host) = self.find_chain(keys);
-        for &id in &blocks {
-            self.hold(id, now);
+        let lease = self.pin_chain(keys, now);
+        for &id in &lease.blocks {
             self.device.hit(id, now);
+            self.claim(id);
         }
-        for &id in &on_host {
-            self.host.pin(id, now);
+        for &id in &lease.on_host {
             self.host.hit(id, now);
         }
         self.totals.device.hits += hit.device as u64;
         self.totals.host.hits += hit.host as u64;
-        (Lease { keyed: blocks.len(), ready: hit.device, blocks, on_host: on_host.into() }, hit)
+        (lease, hit)
     }
 
     /// Extends a restored lease to `blocks` blocks. It takes all that are missing, or none.
@@ -178,7 +194,7 @@ impl Cache {
         if self.make_room(missing, now) < missing {
             return Room::Wait;
         }
-        lease.blocks.extend(self.device.take(missing));
+        lease.blocks.extend(self.take(TierName::Device, missing, now));
         self.private += missing;
         Room::Ready
     }
@@ -198,7 +214,7 @@ impl Cache {
                 }
                 None => {
                     let parent = depth.checked_sub(1).map(|before| keys[before]);
-                    self.device.insert(own, Block { key: keys[depth], parent, depth, last_use: 0 }, now);
+                    self.insert(own, Block { key: keys[depth], parent, depth, last_use: 0 }, Source::Computed, now);
                     self.holders.insert(own, 1);
                 }
             }
@@ -235,6 +251,14 @@ impl Cache {
         let on_device: Vec<_> = keys.iter().map_while(|&key| self.device.find(key)).collect();
         let on_host = keys[on_device.len()..].iter().map_while(|&key| self.host.find(key)).collect();
         (on_device, on_host)
+    }
+
+    fn pin_chain(&mut self, keys: &[BlockKey], now: Duration) -> Lease {
+        let (blocks, on_host) = self.find_chain(keys);
+        blocks.iter().for_each(|&id| self.hold(id, now));
+        on_host.iter().for_each(|&id| self.host.pin(id, now));
+        let ready = blocks.iter().take_while(|&&id| !self.is_arriving(id)).count();
+        Lease { keyed: blocks.len(), ready, blocks, on_host: on_host.into() }
     }
 
     /// All the leases that hold a block share one pin.

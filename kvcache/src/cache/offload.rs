@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Cache, Lease, Room};
-use crate::{BlockCopy, BlockId, Direction, Transfer};
+use crate::{BlockCopy, BlockId, Direction, Source, TierName, Transfer};
 
 impl Cache {
     /// Brings the host's part of a lease to the device, as far as there is room now. Call it until it is ready.
@@ -12,17 +12,7 @@ impl Cache {
         if lease.on_host.len() > self.available() {
             return Room::Full;
         }
-        let count = self.make_room(lease.on_host.len(), now);
-        let places = self.device.take(count).into_iter().zip(lease.on_host.drain(..count));
-        let copies: Vec<_> = places.map(|(device, host)| BlockCopy { device, host }).collect();
-        for &BlockCopy { device, host } in &copies {
-            // The copy keeps the pin of the insert, and takes over the lease's pin on the host.
-            self.device.insert(device, *self.host.block(host), now);
-            self.hold(device, now);
-            lease.blocks.push(device);
-        }
-        lease.keyed += count;
-        self.queue(Direction::Restore, &copies);
+        self.start_restore(lease, Source::Restored, now);
 
         let unchecked = &lease.blocks[lease.ready..lease.keyed];
         lease.ready += unchecked.iter().take_while(|&&id| !self.is_arriving(id)).count();
@@ -64,11 +54,12 @@ impl Cache {
 
     /// Moves every idle block from the device to the host. Until it returns true, finish a transfer and call it again.
     pub fn flush_device(&mut self, now: Duration) -> bool {
+        self.wishes.clear();
         self.evict_until(usize::MAX, now);
         if self.has_transfers() {
             return false;
         }
-        self.device.reclaim(self.device.retired().count());
+        self.sweep(TierName::Device, now);
         true
     }
 
@@ -77,9 +68,9 @@ impl Cache {
         if self.has_transfers() {
             return false;
         }
-        for (tier, totals) in [(&mut self.device, &mut self.totals.device), (&mut self.host, &mut self.totals.host)] {
-            totals.evictions += tier.evict_until(usize::MAX, now).len() as u64;
-            tier.reclaim(tier.retired().count());
+        for tier in [TierName::Device, TierName::Host] {
+            self.tier(tier).evict_until(usize::MAX, now);
+            self.sweep(tier, now);
         }
         true
     }
@@ -93,12 +84,28 @@ impl Cache {
         free + stored.count()
     }
 
+    /// Queues copies for as many of the lease's host blocks as there is room for.
+    pub(super) fn start_restore(&mut self, lease: &mut Lease, source: Source, now: Duration) {
+        let count = self.make_room(lease.on_host.len(), now);
+        let places = self.take(TierName::Device, count, now).into_iter().zip(lease.on_host.drain(..count));
+        let copies: Vec<_> = places.map(|(device, host)| BlockCopy { device, host }).collect();
+        for &BlockCopy { device, host } in &copies {
+            // The copy keeps the pin of the insert, and takes over the lease's pin on the host.
+            self.insert(device, *self.host.block(host), source, now);
+            self.hold(device, now);
+            lease.blocks.push(device);
+        }
+        lease.keyed += count;
+        self.queue(Direction::Restore, &copies);
+    }
+
     /// Another lease may have brought the next blocks of this one's chain to the device meanwhile.
     fn share_restores(&mut self, lease: &mut Lease, now: Duration) {
         while let Some(&host) = lease.on_host.front()
             && let Some(device) = self.device.find(self.host.block(host).key)
         {
             self.hold(device, now);
+            self.claim(device);
             self.host.unpin(host, now);
             lease.on_host.pop_front();
             lease.blocks.push(device);
@@ -108,7 +115,6 @@ impl Cache {
 
     fn evict_until(&mut self, wanted: usize, now: Duration) {
         let victims = self.device.evict_until(wanted, now);
-        self.totals.device.evictions += victims.len() as u64;
         if self.host.capacity() > 0 && !victims.is_empty() {
             self.store(&victims, now);
         }
@@ -128,15 +134,15 @@ impl Cache {
             }
         }
 
-        self.totals.host.evictions += self.host.evict_until(new.len(), now).len() as u64;
+        self.host.evict_until(new.len(), now);
         // A child is useless without its parent, so if not all fit, the children are dropped.
         let (dropped, new) = new.split_at(new.len().saturating_sub(self.host.spare()));
         self.totals.dropped += dropped.len() as u64;
         // A chain lies in ascending blocks on the device. Keep it so on the host, for the copies to coalesce.
-        let places = new.iter().zip(self.host.take(new.len()).into_iter().rev());
+        let places = new.iter().zip(self.take(TierName::Host, new.len(), now).into_iter().rev());
         let copies: Vec<_> = places.map(|(&device, host)| BlockCopy { device, host }).collect();
         for &BlockCopy { device, host } in &copies {
-            self.host.insert(host, *self.device.block(device), now);
+            self.insert(host, *self.device.block(device), Source::Stored, now);
         }
         self.queue(Direction::Store, &copies);
 

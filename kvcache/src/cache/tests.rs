@@ -1,11 +1,11 @@
 use std::time::Duration;
 
-use crate::{Block, BlockKey, Cache, Direction, EvictionPolicy, Lease, Policies, Room, TierConfig};
+use crate::{Block, BlockKey, Cache, Direction, EvictionPolicy, Foresight, Lease, Policies, Room, TierConfig};
 
-const NOW: Duration = Duration::ZERO;
+pub const NOW: Duration = Duration::ZERO;
 
 /// A chain with one block for each letter.
-fn chain(letters: &str) -> Vec<BlockKey> {
+pub fn chain(letters: &str) -> Vec<BlockKey> {
     let extend = |key: &mut BlockKey, letter: char| {
         *key = key.child(&[letter.into()]);
         Some(*key)
@@ -17,11 +17,11 @@ fn tier(policy: &str, blocks: usize) -> TierConfig {
     TierConfig { blocks, policy: Policies::default().eviction(policy, blocks).unwrap() }
 }
 
-fn lru(device: usize, host: usize) -> Cache {
+pub fn lru(device: usize, host: usize) -> Cache {
     Cache::new(tier("lru", device), tier("lru", host))
 }
 
-fn finish_transfers(cache: &mut Cache) {
+pub fn finish_transfers(cache: &mut Cache) {
     for transfer in cache.take_transfers() {
         cache.finish(transfer, NOW);
     }
@@ -35,7 +35,7 @@ fn until_ready(cache: &mut Cache, mut attempt: impl FnMut(&mut Cache) -> Room) {
     assert!(ready);
 }
 
-fn compute(cache: &mut Cache, letters: &str) -> Lease {
+pub fn compute(cache: &mut Cache, letters: &str) -> Lease {
     let keys = chain(letters);
     let (mut lease, _) = cache.acquire(&keys, NOW);
     until_ready(cache, |cache| cache.restore(&mut lease, NOW));
@@ -44,7 +44,7 @@ fn compute(cache: &mut Cache, letters: &str) -> Lease {
     lease
 }
 
-fn serve(cache: &mut Cache, requests: &str) {
+pub fn serve(cache: &mut Cache, requests: &str) {
     for letters in requests.split_whitespace() {
         let lease = compute(cache, letters);
         cache.release(lease, NOW);
@@ -52,7 +52,7 @@ fn serve(cache: &mut Cache, requests: &str) {
     }
 }
 
-fn tiers(cache: &Cache, letters: &str) -> (usize, usize) {
+pub fn tiers(cache: &Cache, letters: &str) -> (usize, usize) {
     let hit = cache.lookup(&chain(letters));
     (hit.device, hit.host)
 }
@@ -106,6 +106,35 @@ fn s3_fifo_keeps_a_reused_chain_through_a_scan_that_flushes_lru() {
 #[test]
 fn s3_fifo_protects_a_block_that_returns_as_a_ghost() {
     check(Cache::new(tier("s3-fifo", 3), tier("lru", 0)), "a b c d a e f g h", &[("a", 1, 0), ("e", 0, 0)]);
+}
+
+#[test]
+fn each_policy_chooses_its_own_victim() {
+    // `a` came first, `b` was used longest ago, `c` least often.
+    for (policy, victim) in [("fifo", "a"), ("lru", "b"), ("lfu", "c")] {
+        check(Cache::new(tier(policy, 3), tier("lru", 0)), "a b b c a d", &[(victim, 0, 0), ("d", 1, 0)]);
+    }
+}
+
+#[test]
+fn arc_keeps_reused_blocks_through_a_scan_until_ghosts_show_that_new_ones_return() {
+    let arc = || Cache::new(tier("arc", 4), tier("lru", 0));
+    check(arc(), "a a b b c d e f g h", &[("a", 1, 0), ("b", 1, 0), ("f", 0, 0)]);
+    check(arc(), "a a b b c d e c f g", &[("a", 0, 0), ("c", 1, 0), ("g", 1, 0)]);
+}
+
+#[test]
+fn belady_on_the_host_is_not_misled_by_a_use_that_the_device_served() {
+    let requests = ["a", "b", "a", "a", "c", "d", "e", "b"];
+    let (foresight, mut policies) = (Foresight::new(requests.map(chain)), Policies::default());
+    foresight.register(&mut policies);
+    let mut cache =
+        Cache::new(tier("lru", 1), TierConfig { blocks: 2, policy: policies.eviction("belady", 2).unwrap() });
+    for (index, letters) in requests.into_iter().enumerate() {
+        foresight.begin(index);
+        serve(&mut cache, letters);
+    }
+    assert_eq!(cache.stats().host.hits, 2);
 }
 
 #[test]

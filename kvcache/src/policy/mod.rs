@@ -1,5 +1,10 @@
 //! Eviction policies: the trait, and the built-in ones.
 
+mod arc;
+mod belady;
+mod ember;
+mod fifo;
+mod lfu;
 mod lru;
 mod ranking;
 mod registry;
@@ -7,6 +12,7 @@ mod s3_fifo;
 
 use std::time::Duration;
 
+pub use belady::Foresight;
 pub use ranking::Ranking;
 pub use registry::{Policies, UnknownPolicy};
 

@@ -39,4 +39,14 @@ impl<R: Ord + Copy> Ranking<R> {
     pub fn lowest(&self) -> Option<BlockKey> {
         self.order.first().map(|&(_, key)| key)
     }
+
+    /// The key of the highest rank.
+    pub fn highest(&self) -> Option<BlockKey> {
+        self.order.last().map(|&(_, key)| key)
+    }
+
+    /// The key's rank, if it is here.
+    pub fn rank(&self, key: BlockKey) -> Option<R> {
+        self.ranks.get(&key).copied()
+    }
 }

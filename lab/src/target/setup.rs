@@ -35,6 +35,7 @@ pub struct EngineSetup {
     pub max_num_batched_tokens: usize,
     pub eviction_policy: String,
     pub host_eviction_policy: String,
+    pub prefetch_policy: String,
 }
 
 impl Setup {
@@ -49,6 +50,7 @@ impl Setup {
             max_num_batched_tokens: info.max_num_batched_tokens,
             eviction_policy: config.eviction_policy.clone(),
             host_eviction_policy: config.host_eviction_policy.clone(),
+            prefetch_policy: config.prefetch_policy.clone(),
         });
         Self {
             format_version: FORMAT_VERSION,
@@ -75,6 +77,7 @@ impl Setup {
             report.fact("Device", &engine.device);
             report.fact("Device tier", tier(engine.device_blocks, &engine.eviction_policy));
             report.fact("Host tier", tier(engine.host_blocks, &engine.host_eviction_policy));
+            report.fact("Prefetch", &engine.prefetch_policy);
         }
         report.fact("Seed", self.seed).fact("Nonce", &self.nonce);
         report

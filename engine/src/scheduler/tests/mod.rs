@@ -3,12 +3,13 @@
 mod device;
 mod simulation;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use device::FakeDevice;
-use rekindle_kvcache::{Cache, Policies, TierConfig};
+use rekindle_kvcache::{BlockKey, Change, Policies, TierName};
 
-use super::{Progress, Scheduler, SchedulerConfig, Sequence};
+use super::{CacheConfig, Progress, Scheduler, SchedulerConfig, Sequence};
 use crate::executor::SequenceId;
 
 const CONFIG: SchedulerConfig = SchedulerConfig { block_size: 4, max_seqs: 8, token_budget: 64, prefix_caching: true };
@@ -16,33 +17,59 @@ const CONFIG: SchedulerConfig = SchedulerConfig { block_size: 4, max_seqs: 8, to
 struct Rig {
     scheduler: Scheduler,
     device: FakeDevice,
+    /// What the tiers hold, going by the events alone.
+    reported: HashSet<(TierName, BlockKey)>,
 }
 
 impl Rig {
-    fn new(config: SchedulerConfig, tiers: [(&str, usize); 2], seed: u64) -> Self {
-        let [device, host] = tiers.map(|(policy, blocks)| TierConfig {
-            blocks,
-            policy: Policies::default().eviction(policy, blocks).unwrap(),
-        });
-        let fake = FakeDevice::new(config, device.blocks, host.blocks, seed);
-        Self { scheduler: Scheduler::new(config, Cache::new(device, host)), device: fake }
+    fn new(config: SchedulerConfig, cache: CacheConfig<'_>, seed: u64) -> Self {
+        let mut scheduler = Scheduler::new(config, cache).unwrap();
+        scheduler.record_events();
+        Self {
+            scheduler,
+            device: FakeDevice::new(config, cache.device.1, cache.host.1, seed),
+            reported: HashSet::new(),
+        }
     }
 
     fn lru(config: SchedulerConfig, device: usize, host: usize) -> Self {
-        Self::new(config, [("lru", device), ("lru", host)], 0)
+        Self::prefetching(config, "none", device, host)
+    }
+
+    fn prefetching(config: SchedulerConfig, prefetch: &str, device: usize, host: usize) -> Self {
+        let policies = &Policies::default();
+        Self::new(config, CacheConfig { device: ("lru", device), host: ("lru", host), prefetch, policies }, 0)
     }
 
     fn add(&mut self, id: u64, prompt: impl IntoIterator<Item = u32>, output: usize) {
         let prompt: Vec<_> = prompt.into_iter().collect();
         let max_len = prompt.len() + output;
-        self.scheduler.add(Sequence::new(SequenceId(id), prompt, None, max_len)).unwrap();
+        self.scheduler.add(Sequence::new(SequenceId(id), prompt, None, max_len), Duration::ZERO).unwrap();
     }
 
     fn step(&mut self) -> Progress {
         let Ok(progress) = self.scheduler.step(&mut self.device);
         let leases: Vec<_> = self.scheduler.running.iter().map(|running| &running.lease).collect();
         self.scheduler.cache.audit(&leases, self.device.transfers());
+        self.audit_events();
         progress
+    }
+
+    fn audit_events(&mut self) {
+        for event in self.scheduler.take_events() {
+            let tier = event.tier;
+            let consistent = match event.change {
+                Change::Added(block, _) => {
+                    let has_parent = block.parent.is_none_or(|parent| self.reported.contains(&(tier, parent)));
+                    self.reported.insert((tier, block.key)) && (has_parent || tier == TierName::Host)
+                }
+                Change::Evicted(block) => self.reported.remove(&(tier, block.key)),
+                Change::Cleared => self.reported.iter().all(|(other, _)| *other != tier),
+            };
+            assert!(consistent, "{event:?} contradicts the events before it");
+        }
+        let cache = self.scheduler.stats().cache;
+        assert_eq!(self.reported.len(), cache.device.cached + cache.host.cached, "an event is missing");
     }
 
     fn run_to_idle(&mut self) {
@@ -106,8 +133,8 @@ fn a_sequence_that_fills_the_pool_ends_and_a_longer_one_is_refused() {
     rig.add(1, 50..53, 14);
     rig.run_to_idle();
     assert_eq!(rig.device.record(1).output.len(), 14);
-    assert!(rig.scheduler.add(Sequence::new(SequenceId(2), vec![0; 16], None, 18)).is_err());
-    assert!(rig.scheduler.add(Sequence::new(SequenceId(3), vec![], None, 4)).is_err());
+    assert!(rig.scheduler.add(Sequence::new(SequenceId(2), vec![0; 16], None, 18), Duration::ZERO).is_err());
+    assert!(rig.scheduler.add(Sequence::new(SequenceId(3), vec![], None, 4), Duration::ZERO).is_err());
 }
 
 #[test]
@@ -135,4 +162,19 @@ fn two_restores_that_each_need_most_of_the_pool_take_turns() {
     }
     assert_eq!((rig.chunks(2), rig.chunks(3)), (vec![(16, 17)], vec![(16, 17)]));
     assert_eq!(rig.scheduler.stats().cached_tokens.host, 32);
+}
+
+#[test]
+fn a_queued_prefetch_turns_a_waiting_request_s_host_hit_into_a_device_hit() {
+    for (prefetch, expected) in [("none", (0, 8, 0)), ("queued", (8, 0, 2))] {
+        let mut rig = Rig::prefetching(SchedulerConfig { max_seqs: 1, ..CONFIG }, prefetch, 16, 16);
+        rig.add(0, 0..9, 1);
+        rig.run_to_idle();
+        let Ok(_) = rig.scheduler.reset_cache(&mut rig.device, false);
+        rig.add(1, 50..52, 30);
+        rig.add(2, 0..9, 1);
+        rig.run_to_idle();
+        let stats = rig.scheduler.stats();
+        assert_eq!((stats.cached_tokens.device, stats.cached_tokens.host, stats.cache.prefetches_used), expected);
+    }
 }

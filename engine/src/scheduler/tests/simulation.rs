@@ -9,12 +9,12 @@ use std::time::Duration;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use rekindle_kvcache::Policies;
+use rekindle_kvcache::{BlockKey, Fetcher, Policies, PrefetchPolicy, Visit};
 
 use super::Rig;
 use super::device::next_token;
 use crate::executor::SequenceId;
-use crate::scheduler::{Progress, SchedulerConfig, SchedulerStats, Sequence};
+use crate::scheduler::{CacheConfig, Progress, SchedulerConfig, SchedulerStats, Sequence};
 
 const STEPS: usize = 300;
 
@@ -24,6 +24,26 @@ struct Submitted {
     expected: Vec<u32>,
     scores_prompt: bool,
     aborted: bool,
+}
+
+/// Asks for every prompt that it has seen whenever a request comes or goes, and for chains that are none.
+#[derive(Default)]
+struct Reckless(Vec<Vec<BlockKey>>);
+
+impl PrefetchPolicy for Reckless {
+    fn on_arrival(&mut self, request: &Visit<'_>, cache: &mut Fetcher<'_>) {
+        let keys = request.keys.iter().copied();
+        self.0.extend([
+            keys.clone().collect(),
+            keys.clone().skip(1).collect(),
+            keys.flat_map(|key| [key; 2]).collect(),
+        ]);
+        self.on_finish(request, cache);
+    }
+
+    fn on_finish(&mut self, _: &Visit<'_>, cache: &mut Fetcher<'_>) {
+        self.0.iter().for_each(|keys| cache.fetch(keys));
+    }
 }
 
 /// A request that often continues a part of an earlier one, and at times fills the pool.
@@ -46,11 +66,14 @@ fn draw_rig(rng: &mut ChaCha8Rng) -> (Rig, usize) {
         token_budget: *[1, 3, 8, 64].choose(rng).unwrap(),
         prefix_caching: rng.random_bool(0.95),
     };
-    let policies = Policies::default();
+    let mut policies = Policies::default();
+    policies.register_prefetch("reckless", Reckless::default);
     let names: Vec<_> = policies.eviction_names().collect();
     let device = (*names.choose(rng).unwrap(), rng.random_range(1..=24));
     let host = (*names.choose(rng).unwrap(), *[0, 1, 6, 20, 200].choose(rng).unwrap());
-    (Rig::new(config, [device, host], rng.random()), device.1 * config.block_size)
+    let prefetchers: Vec<_> = policies.prefetch_names().collect();
+    let cache = CacheConfig { device, host, prefetch: prefetchers.choose(rng).unwrap(), policies: &policies };
+    (Rig::new(config, cache, rng.random()), device.1 * config.block_size)
 }
 
 fn simulate(seed: u64) -> SchedulerStats {
@@ -62,7 +85,9 @@ fn simulate(seed: u64) -> SchedulerStats {
             let request = draw_request(rng, &requests, pool_tokens);
             let id = SequenceId(requests.len() as u64);
             let sequence = Sequence::new(id, request.prompt.clone(), None, request.expected.len());
-            rig.scheduler.add(if request.scores_prompt { sequence.scoring_prompt() } else { sequence }).unwrap();
+            let sequence = sequence.in_workflow(*[None, Some("a"), Some("b")].choose(rng).unwrap());
+            let sequence = if request.scores_prompt { sequence.scoring_prompt() } else { sequence };
+            rig.scheduler.add(sequence, Duration::ZERO).unwrap();
             requests.push(request);
         }
         if rng.random_bool(0.05) {
@@ -105,4 +130,5 @@ fn every_request_ends_with_its_solitary_answer_and_no_block_is_lost() {
     assert!(occurred(|stats| stats.cache.restored));
     assert!(occurred(|stats| stats.cache.host.evictions));
     assert!(occurred(|stats| stats.cache.dropped));
+    assert!(occurred(|stats| stats.cache.prefetches_used));
 }

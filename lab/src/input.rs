@@ -1,0 +1,66 @@
+//! Files as people save them: compressed or not, with or without a byte order mark.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use flate2::read::MultiGzDecoder;
+use serde::de::{Error, Unexpected};
+use serde::{Deserialize, Deserializer};
+
+use crate::LabError;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// A file's text, which knows where it came from.
+pub(crate) struct TextFile {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl TextFile {
+    pub fn read(path: &Path) -> Result<Self, LabError> {
+        let mut bytes = std::fs::read(path).map_err(|error| LabError::file(path, error))?;
+        if bytes.starts_with(&GZIP_MAGIC) {
+            let packed = std::mem::take(&mut bytes);
+            let unpacked = MultiGzDecoder::new(&packed[..]).read_to_end(&mut bytes);
+            unpacked.map_err(|error| LabError::file(path, format!("the gzip data is damaged: {error}")))?;
+        }
+        Ok(Self { path: path.to_owned(), text: encoding_rs::UTF_8.decode(&bytes).0.into_owned() })
+    }
+
+    /// An error from parsing the text that follows the first `skipped` lines.
+    pub fn json_error(&self, skipped: usize, error: &serde_json::Error) -> LabError {
+        let (message, place) = (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
+        let reason = message.strip_suffix(&place).unwrap_or(&message);
+        self.error(skipped + error.line().max(1), reason)
+    }
+
+    /// An error about the text at a byte offset.
+    pub fn error_at(&self, offset: usize, reason: impl ToString) -> LabError {
+        self.error(1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count(), reason)
+    }
+
+    pub fn error(&self, line: usize, reason: impl ToString) -> LabError {
+        LabError::file(&self.path, format!("line {line}: {}", crate::report::printable(&reason.to_string())))
+    }
+}
+
+/// A whole number of 0 or more, which may be written as a float.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Whole(pub u64);
+
+impl Whole {
+    /// Beyond 2^53 a float may have been rounded, and so could stand for another number.
+    pub fn of_float(value: f64) -> Option<Self> {
+        (value.fract() == 0.0 && (0.0..2f64.powi(53)).contains(&value)).then_some(Self(value as u64))
+    }
+}
+
+impl<'de> Deserialize<'de> for Whole {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = serde_json::Number::deserialize(deserializer)?;
+        let whole = number.as_u64().map(Self).or_else(|| Self::of_float(number.as_f64()?));
+        whole
+            .ok_or_else(|| Error::invalid_value(Unexpected::Other(&number.to_string()), &"a whole number of 0 or more"))
+    }
+}
