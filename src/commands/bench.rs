@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use rekindle_lab::bench::{self, AgentsBench, MultiRoundBench, Speed};
+use rekindle_lab::bench::{self, AgentsBench, MultiRoundBench, Speed, TraceBench};
 
 use super::target::Targeted;
 
@@ -28,6 +28,8 @@ enum Bench {
     },
     /// Workflows that step among roles with long fixed prefixes
     Agents(Targeted<AgentsBench>),
+    /// A recorded trace, with tokens made from its block ids
+    Trace(Targeted<TraceBench>),
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -36,5 +38,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Bench::MultiRound { audit: Some(file), args } => args.output.present(|| Ok(bench::audit(&file)?)),
         Bench::MultiRound { audit: None, args } => args.run(usize::MAX, MultiRoundBench::run),
         Bench::Agents(args) => args.run(usize::MAX, AgentsBench::run),
+        Bench::Trace(args) => args.run(usize::MAX, TraceBench::run),
     }
 }

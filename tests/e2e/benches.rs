@@ -64,3 +64,26 @@ fn agents_restore_role_prefixes_that_the_device_has_no_room_for() {
     assert!(!found["occupancy"].as_array().unwrap().is_empty());
     refused("bench agents dummy:tiny --rate 0", "the rate must be");
 }
+
+#[test]
+fn a_trace_hits_the_blocks_that_it_shares() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let request =
+        |t: f64, ids: &[u32]| json!({ "t": t, "in": 64 * ids.len() + 8, "out": 6, "hash_ids": ids, "think_time": 0.0 });
+    let requests = [request(0.0, &[1, 2]), request(1.0, &[1, 2, 3]), request(2.0, &[1, 4])];
+    std::fs::write(&file, json!({ "block_size": 64, "requests": requests }).to_string()).unwrap();
+    let found = findings(&format!("bench trace dummy:tiny --trace {} --shrink 2", file.path().display()), 0);
+    assert_eq!(column(&found["rows"], "prompt_tokens"), json!([68, 100, 68]));
+    assert_eq!(column(&found["rows"], "cached_tokens"), json!([0, 64, 32]));
+    assert_eq!(column(&found["rows"], "generation_tokens"), json!([3, 3, 3]));
+    assert_eq!(found["prefix_hit_rate"], found["hit_ceiling"]);
+}
+
+#[test]
+fn conversations_take_several_servers_in_turn_and_get_the_same_answers() {
+    let servers = [Server::tiny(&[]), Server::tiny(&[])];
+    let two = findings(&format!("{MULTI_ROUND} --nonce n --url {} --url {}", servers[0].url, servers[1].url), 0);
+    let rows = two["rows"].as_array().unwrap();
+    assert!(rows.iter().all(|row| number(&row["worker"]) == (number(&row["user_id"]) - 1.0) % 2.0));
+    assert_eq!(two["outputs_digest"], findings(&format!("{MULTI_ROUND} dummy:tiny --nonce n"), 0)["outputs_digest"]);
+}

@@ -12,10 +12,7 @@ use crate::driver::{Driver, Occupancy, Played};
 use crate::report::{Axis, Mark, Plot, Report, Table, Tone, count, figure, or_dash, percent, ttft_by_tier};
 use crate::target::{Pools, Setup, Target};
 use crate::workload::Workload;
-use crate::{Findings, LabError, Percentiles};
-
-/// What a shell reports for a process that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
+use crate::{Findings, LabError, Percentiles, interrupt};
 
 /// The flags of every benchmark of load.
 #[derive(Debug, Clone, clap::Args)]
@@ -208,15 +205,13 @@ impl Findings for Outcome {
             let (failed, requests) = (summary.failed, summary.requests);
             report.conclusion(Tone::Bad, format!("{failed} of {requests} requests failed, the first with: {error}"));
         }
-        if self.unfinished > 0 {
-            report.conclusion(Tone::Doubtful, format!("Interrupted: {} more requests had not ended.", self.unfinished));
-        }
+        interrupt::conclude(&mut report, self.unfinished, "requests");
         report
     }
 
     fn exit_code(&self) -> u8 {
         if self.unfinished > 0 {
-            INTERRUPTED
+            interrupt::EXIT_CODE
         } else {
             u8::from(self.summary.failed > 0 || !self.contaminated.is_empty())
         }

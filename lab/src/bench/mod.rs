@@ -6,8 +6,10 @@ mod load;
 mod multi_round;
 mod rows;
 mod speed;
+mod trace;
 
 pub use agents::AgentsBench;
 pub use audit::audit;
 pub use multi_round::MultiRoundBench;
 pub use speed::Speed;
+pub use trace::TraceBench;

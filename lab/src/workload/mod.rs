@@ -6,12 +6,14 @@
 mod agents;
 mod lexicon;
 mod multi_round;
+mod replay;
 
 use std::time::Duration;
 
 pub use agents::Agents;
 pub use lexicon::{Lexicon, Nonce};
 pub use multi_round::MultiRound;
+pub use replay::Replay;
 
 use crate::LabError;
 

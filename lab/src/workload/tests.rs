@@ -1,4 +1,5 @@
 use super::*;
+use crate::trace::{Trace, TraceBlock, TraceRequest};
 
 fn lexicon(nonce: &str) -> Lexicon {
     Lexicon::new(Vec::new(), &nonce.into())
@@ -73,5 +74,45 @@ fn impossible_settings_are_refused_by_name() {
     for (result, expected) in cases {
         let message = result.unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
+    }
+}
+
+/// Two turns of one conversation and, between them, a request of none. Blocks have 64 tokens.
+fn trace(think: Option<Duration>) -> Trace {
+    let request = |conversation, seconds, think, blocks: &[u32]| TraceRequest {
+        conversation,
+        arrival: Duration::from_secs(seconds),
+        think,
+        input_tokens: 64 * blocks.len() + 40,
+        output_tokens: 0,
+        blocks: blocks.iter().copied().map(TraceBlock).collect(),
+    };
+    let requests = vec![
+        request(Some(0), 10, None, &[0, 1]),
+        request(None, 12, None, &[0, 2]),
+        request(Some(0), 30, think, &[0, 1, 3, 4]),
+    ];
+    Trace { block_size: 64, requests, distinct_blocks: 5 }
+}
+
+#[test]
+fn a_shrunk_trace_shares_what_the_trace_shared() {
+    for (shrink, lengths, block) in [(1, [168, 296, 168], 64), (8, [21, 37, 21], 8), (128, [1, 2, 1], 0)] {
+        let workload = Replay { shrink, ..Replay::default() }.workload(&trace(None)).unwrap();
+        let turns = workload.conversations.iter().flat_map(|conversation| &conversation.turns);
+        let prompts: Vec<_> = turns.map(|turn| turn.prompt(&lexicon("a"), vec![1, 2, 3])).collect();
+        assert_eq!(prompts.iter().map(Vec::len).collect::<Vec<_>>(), lengths);
+        let shared = |other: usize| prompts[0].iter().zip(&prompts[other]).take_while(|(a, b)| a == b).count();
+        assert_eq!([shared(1), shared(2)], [128 / shrink, block]);
+    }
+}
+
+#[test]
+fn a_later_turn_waits_for_its_think_time_or_else_keeps_its_distance() {
+    for (think, expected) in [(Some(Duration::from_secs(6)), 4), (None, 10)] {
+        let workload = Replay { speedup: 2.0, ..Replay::default() }.workload(&trace(think)).unwrap();
+        assert_eq!(workload.conversations[1].arrival.as_secs(), 1);
+        let later = &workload.conversations[0].turns[1];
+        assert_eq!(later.departure(Duration::ZERO, Duration::from_secs(1)).as_secs(), expected);
     }
 }

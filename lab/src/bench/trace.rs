@@ -1,0 +1,68 @@
+//! `bench trace`: its flags, and the scale that suits a target.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use super::load::{LoadFlags, Plan};
+use crate::target::{Pools, Target};
+use crate::trace::Trace;
+use crate::workload::{Replay, Workload};
+use crate::{Findings, LabError, flags};
+
+/// By default, the trace is scaled to arrive within this time, and to need half of it for its prefills.
+const SECONDS: f64 = 60.0;
+/// The default number of requests, which grows with the target's pace.
+const REQUESTS: (usize, usize) = (100, 1000);
+
+/// The trace benchmark. Scales that are left out suit the device and the context.
+#[derive(Debug, Clone, clap::Args)]
+pub struct TraceBench {
+    /// A Mooncake or WEKA trace, or a folder of WEKA conversations
+    #[arg(long, value_name = "FILE", alias = "file")]
+    trace: PathBuf,
+    /// Play only the first so many requests [default: 100 to 1000]
+    #[arg(long, value_name = "N", value_parser = flags::length(1))]
+    requests: Option<usize>,
+    /// Divide every length by this; 1 is the trace's own size
+    #[arg(long, value_name = "N", value_parser = flags::length(1))]
+    shrink: Option<usize>,
+    /// Divide every time by this; 1 is the trace's own pace
+    #[arg(long, value_name = "FACTOR")]
+    speedup: Option<f64>,
+    #[command(flatten)]
+    load: LoadFlags,
+}
+
+impl TraceBench {
+    /// Plays the trace, and sums it up.
+    pub async fn run(&self, target: &Target) -> Result<impl Findings + use<>, LabError> {
+        let (trace, pace) = (Trace::read(&self.trace)?, target.pace().await?);
+        let requests =
+            self.requests.unwrap_or((pace as usize / 10).clamp(REQUESTS.0, REQUESTS.1)).min(trace.requests.len());
+        let whole = Replay { requests: Some(requests), ..Replay::default() }.workload(&trace)?;
+        // Rounding an answer up may add one token to a context.
+        let for_context = whole.longest_context().div_ceil(target.room().saturating_sub(1).max(1));
+        let for_time = (distinct_tokens(&whole) / (pace * SECONDS / 2.0)).ceil() as usize;
+        let shrink = self.shrink.unwrap_or(for_context.max(for_time).checked_next_power_of_two().unwrap_or(usize::MAX));
+        let speedup = self.speedup.unwrap_or((least_seconds(&whole) / SECONDS).ceil().max(1.0));
+
+        let workload = Replay { requests: Some(requests), shrink, speedup }.workload(&trace)?;
+        let sizes = format!("--requests {requests} --shrink {shrink} --speedup {speedup}");
+        self.load.run(target, Plan { name: "trace", sizes, workload, pools: Pools::default() }).await
+    }
+}
+
+/// The prompt tokens that even a cache which never evicts must compute.
+fn distinct_tokens(workload: &Workload) -> f64 {
+    let turns = workload.conversations.iter().flat_map(|conversation| &conversation.turns);
+    let segments: HashSet<_> = turns.flat_map(|turn| &turn.segments).collect();
+    segments.iter().map(|segment| segment.tokens as f64).sum()
+}
+
+/// How long the workload would take if every answer came at once.
+fn least_seconds(workload: &Workload) -> f64 {
+    let ends = workload.conversations.iter().map(|conversation| {
+        conversation.turns.iter().skip(1).fold(conversation.arrival, |sent, turn| turn.departure(sent, sent))
+    });
+    ends.max().unwrap_or_default().as_secs_f64()
+}

@@ -1,0 +1,74 @@
+//! A recorded trace as a workload, scaled down on request.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Conversation, FreshSegments, Segment, SegmentId, Turn, Workload, require_positive};
+use crate::LabError;
+use crate::error::require;
+use crate::trace::{Trace, TraceRequest};
+
+/// How a trace is played. The default is all of it, as it was recorded.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Replay {
+    /// Plays only the first so many requests.
+    pub requests: Option<usize>,
+    /// Divides every length by this. What two prompts share stays the same part of them.
+    pub shrink: usize,
+    /// Divides every time by this.
+    pub speedup: f64,
+}
+
+impl Default for Replay {
+    fn default() -> Self {
+        Self { requests: None, shrink: 1, speedup: 1.0 }
+    }
+}
+
+impl Replay {
+    /// A later turn leaves its think time after the previous one has finished. If the trace has no think time for it,
+    /// it keeps its recorded distance from the previous turn. A request of no known conversation stands alone.
+    pub fn workload(&self, trace: &Trace) -> Result<Workload, LabError> {
+        require(self.shrink > 0 && self.requests != Some(0), "shrink and requests must each be at least 1")?;
+        require_positive("the speedup", self.speedup)?;
+        let scaled =
+            |time: Duration| Duration::try_from_secs_f64(time.as_secs_f64() / self.speedup).unwrap_or(Duration::MAX);
+        let start = trace.requests.first().map_or(Duration::ZERO, |request| request.arrival);
+        // The trace's blocks keep their ids, which have 32 bits.
+        let mut fresh = FreshSegments(u32::MAX.into());
+        let (mut conversations, mut latest) = (Vec::new(), HashMap::new());
+        for request in trace.requests.iter().take(self.requests.unwrap_or(usize::MAX)) {
+            let previous = request.conversation.and_then(|id| latest.get(&id).copied());
+            let (index, previous_arrival) = previous.unwrap_or((conversations.len(), request.arrival));
+            if previous.is_none() {
+                let (key, arrival) =
+                    (format!("conversation-{}", index + 1), scaled(request.arrival.saturating_sub(start)));
+                conversations.push(Conversation { key, arrival, turns: Vec::new() });
+            }
+            latest.extend(request.conversation.map(|id| (id, (index, request.arrival))));
+            let distance = request.arrival.saturating_sub(previous_arrival);
+            conversations[index].turns.push(Turn {
+                continues: false,
+                segments: self.segments(request, trace.block_size, &mut fresh),
+                answer_tokens: request.output_tokens.div_ceil(self.shrink).max(1),
+                think: scaled(request.think.unwrap_or_default()),
+                interval: if request.think.is_some() { Duration::ZERO } else { scaled(distance) },
+            });
+        }
+        Ok(Workload { conversations })
+    }
+
+    /// A block's scaled length depends on its depth alone, so equal prefixes stay equal even at under a token a block.
+    fn segments(&self, request: &TraceRequest, block_size: usize, fresh: &mut FreshSegments) -> Vec<Segment> {
+        let start_of = |depth: usize| depth * block_size / self.shrink;
+        let blocks = request.blocks.iter().enumerate().map(|(depth, block)| Segment {
+            id: SegmentId(block.0.into()),
+            tokens: start_of(depth + 1) - start_of(depth),
+        });
+        let tail = (request.input_tokens / self.shrink).max(1).saturating_sub(start_of(request.blocks.len()));
+        blocks.chain([fresh.next(tail)]).filter(|segment| segment.tokens > 0).collect()
+    }
+}
