@@ -5,12 +5,14 @@ use std::ops::Range;
 use rekindle_models::{Detokenizer, Model, Prediction};
 
 use crate::executor::Work;
-use crate::sampler::{Sampler, Scratch};
+use crate::grammar::Guide;
+use crate::sampler::{Mask, Sampler, Scratch};
 use crate::stop_strings::StopStrings;
 use crate::{CachedTokens, Finish, LogitsDigest, PromptReport, ReportOptions, Request, Token, TokenLogprobs};
 
 pub(crate) struct Answer {
     sampler: Sampler,
+    guide: Option<Guide>,
     detokenizer: Detokenizer,
     stop_strings: StopStrings,
     /// The request's stop tokens and, unless it ignores them, the model's end-of-sequence tokens; sorted.
@@ -35,6 +37,7 @@ impl Answer {
         enders.dedup();
         Self {
             sampler: Sampler::new(sampling.clone(), prompt, fallback_seed),
+            guide: request.grammar.as_ref().map(|grammar| Guide::new(grammar, model)),
             detokenizer: Detokenizer::new(model.tokenizer.clone(), prompt, report.skip_special_tokens),
             stop_strings: StopStrings::new(stop.strings.clone(), stop.include_in_output),
             enders,
@@ -78,7 +81,7 @@ impl Answer {
     /// Whether the token at `position` takes the whole row of logits, or only the device's argmax.
     pub fn needs_logits(&self, position: usize) -> bool {
         let is_reported = self.report.logprobs.is_some() || self.report.logits_digests;
-        let bans_tokens = position < self.min_len && !self.enders.is_empty();
+        let bans_tokens = self.guide.is_some() || (position < self.min_len && !self.enders.is_empty());
         is_reported || bans_tokens || !self.sampler.is_plain_argmax()
     }
 
@@ -88,17 +91,22 @@ impl Answer {
             Prediction::Argmax(id) => (id, None, None),
             Prediction::Logits(logits) => {
                 let banned = if position < self.min_len { &self.enders[..] } else { &[] };
-                let id = self.sampler.sample(logits, banned, position, scratch);
+                let mask = self.guide.as_mut().map_or(Mask::Except(banned), |guide| Mask::Only(guide.allowed(banned)));
+                let id = self.sampler.sample(logits, &mask, position, scratch);
                 let logprobs = self.report.logprobs.map(|count| TokenLogprobs::of(logits, id, count));
                 (id, logprobs, self.report.logits_digests.then(|| LogitsDigest::of(logits)))
             }
         };
-        let (text, finish) = self.append(id, position);
+        let (text, finish) = match self.guide.as_mut().map_or(Ok(()), |guide| guide.advance(id)) {
+            Ok(()) => self.append(id, position),
+            Err(error) => (self.stop_strings.flush(), Some(Finish::GrammarFailed(error))),
+        };
         Token { id, text, logprobs, logits_digest, finish }
     }
 
     fn append(&mut self, id: u32, position: usize) -> (String, Option<Finish>) {
-        let is_ender = self.enders.binary_search(&id).is_ok();
+        // A grammar can force one of these tokens before `min_len`, and then it ends nothing.
+        let is_ender = position >= self.min_len && self.enders.binary_search(&id).is_ok();
         let finish = match is_ender {
             true if self.eos.contains(&id) => Some(Finish::EndOfSequence),
             true => Some(Finish::StopToken(id)),

@@ -13,6 +13,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::answer::Answer;
 use crate::executor::SequenceId;
+use crate::grammar::{Compiler, Grammar, GrammarError, Pattern};
 use crate::metrics::Metrics;
 use crate::scheduler::{SchedulerStats, Sequence};
 use crate::worker::{Command, Submission, Worker};
@@ -25,6 +26,7 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     model: Model,
     info: EngineInfo,
+    grammars: Compiler,
     commands: mpsc::Sender<Command>,
     metrics: Arc<Mutex<Metrics>>,
     failure: watch::Receiver<Option<EngineError>>,
@@ -72,6 +74,7 @@ impl Engine {
         Ok(Self(Arc::new(Shared {
             model,
             info,
+            grammars: Compiler::default(),
             commands,
             metrics,
             failure,
@@ -91,6 +94,11 @@ impl Engine {
     /// The sizes that the engine runs with.
     pub fn info(&self) -> &EngineInfo {
         &self.0.info
+    }
+
+    /// Compiles a pattern for [`Request::grammar`]. This blocks the calling thread, and not the engine's.
+    pub fn compile(&self, pattern: &Pattern) -> Result<Grammar, GrammarError> {
+        self.0.grammars.compile(self.model(), pattern)
     }
 
     /// Checks a request as [`submit`](Self::submit) would.

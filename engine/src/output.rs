@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::GrammarError;
+
 /// One step of an answer.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -90,6 +92,8 @@ pub enum Finish {
     StopString(String),
     /// It reached `max_tokens` or the end of the context.
     Length,
+    /// Its grammar proved too complex to follow further, so the text is incomplete.
+    GrammarFailed(GrammarError),
 }
 
 /// The first 128 bits of the BLAKE3 hash of a row of f32 logits. It prints as hex.

@@ -1,5 +1,7 @@
 //! What a caller asks of the engine.
 
+use crate::Grammar;
+
 /// One prompt to continue. Start from [`Request::new`] and set the fields that differ.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -12,6 +14,9 @@ pub struct Request {
     pub workflow: Option<String>,
     /// How each token is chosen.
     pub sampling: Sampling,
+    /// Holds the output to a pattern. Once that is complete, only end-of-sequence tokens follow, for as long as
+    /// `min_tokens` or `ignore_eos` keeps the output going.
+    pub grammar: Option<Grammar>,
     /// When generation ends.
     pub stop: StopRules,
     /// What is reported beside the token ids.
@@ -26,6 +31,7 @@ impl Request {
             cache_salt: None,
             workflow: None,
             sampling: Sampling::default(),
+            grammar: None,
             stop: StopRules::default(),
             report: ReportOptions::default(),
         }

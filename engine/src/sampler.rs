@@ -3,6 +3,7 @@
 //! The choice is a function of the row, the request and the tokens before it. The random number behind it is a hash of
 //! the seed, the choice and the position, so there is no generator state for batching or preemption to disturb.
 
+use llguidance::toktrie::SimpleVob;
 use rekindle_kernels::{argmax, exp_shifted};
 use rustc_hash::FxHashMap;
 
@@ -17,6 +18,12 @@ const MIN_TEMPERATURE: f32 = 1e-5;
 pub(crate) struct Scratch {
     row: Vec<f32>,
     kept: Vec<Scored>,
+}
+
+/// The tokens that may be chosen.
+pub(crate) enum Mask<'a> {
+    Except(&'a [u32]),
+    Only(SimpleVob),
 }
 
 pub(crate) struct Sampler {
@@ -34,19 +41,19 @@ impl Sampler {
         Self { seed: settings.seed.unwrap_or(fallback_seed), settings, seen }
     }
 
-    /// Whether, with nothing banned, the choice is the argmax of the raw logits.
+    /// Whether, with nothing masked, the choice is the argmax of the raw logits.
     pub fn is_plain_argmax(&self) -> bool {
         self.settings.temperature < MIN_TEMPERATURE && self.seen.is_none() && self.settings.logit_bias.is_empty()
     }
 
-    /// Chooses the token that stands at `position`, from those that are not `banned`.
-    pub fn sample(&mut self, logits: &[f32], banned: &[u32], position: usize, scratch: &mut Scratch) -> u32 {
-        if self.is_plain_argmax() && banned.is_empty() {
+    /// Chooses the token that stands at `position`.
+    pub fn sample(&mut self, logits: &[f32], mask: &Mask<'_>, position: usize, scratch: &mut Scratch) -> u32 {
+        if self.is_plain_argmax() && matches!(mask, Mask::Except([])) {
             return argmax(logits);
         }
         scratch.row.clear();
         scratch.row.extend_from_slice(logits);
-        self.adjust(&mut scratch.row, banned);
+        self.adjust(&mut scratch.row, mask);
         let best = argmax(&scratch.row);
         let is_greedy = self.settings.temperature < MIN_TEMPERATURE;
         let token = if is_greedy { best } else { self.draw(best, position, scratch).unwrap_or(best) };
@@ -56,7 +63,7 @@ impl Sampler {
         token
     }
 
-    fn adjust(&self, row: &mut [f32], banned: &[u32]) {
+    fn adjust(&self, row: &mut [f32], mask: &Mask<'_>) {
         let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } = self.settings;
         for &(id, bias) in &self.settings.logit_bias {
             row[id as usize] += bias;
@@ -66,8 +73,12 @@ impl Sampler {
             *logit = if *logit > 0.0 { *logit / repetition_penalty } else { *logit * repetition_penalty };
             *logit -= frequency_penalty * count as f32 + if count > 0 { presence_penalty } else { 0.0 };
         }
-        for &id in banned {
-            row[id as usize] = f32::NEG_INFINITY;
+        match mask {
+            Mask::Except(banned) => banned.iter().for_each(|&id| row[id as usize] = f32::NEG_INFINITY),
+            Mask::Only(allowed) => {
+                let banned = row.iter_mut().zip(0..).filter(|&(_, id)| !allowed.is_allowed(id));
+                banned.for_each(|(logit, _)| *logit = f32::NEG_INFINITY);
+            }
         }
     }
 
@@ -135,7 +146,7 @@ mod tests {
     fn draws(settings: Sampling, prompt: &[u32], banned: &[u32], count: usize) -> Vec<u32> {
         let (mut sampler, mut scratch) = (Sampler::new(settings, prompt, 0), Scratch::default());
         let logits = PROBABILITIES.map(|p| p.ln() + 5.0);
-        (0..count).map(|position| sampler.sample(&logits, banned, position, &mut scratch)).collect()
+        (0..count).map(|position| sampler.sample(&logits, &Mask::Except(banned), position, &mut scratch)).collect()
     }
 
     fn warm() -> Sampling {

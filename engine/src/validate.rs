@@ -22,6 +22,9 @@ pub(crate) fn validate(request: &Request, model: &Model, max_model_len: usize) -
     })?;
     in_vocabulary("prompt", prompt.iter().copied(), vocab)?;
     validate_sampling(&request.sampling, vocab)?;
+    require(request.grammar.as_ref().is_none_or(|grammar| grammar.vocab_size() == vocab), "grammar", || {
+        "the grammar was compiled for another vocabulary; compile it with this engine".into()
+    })?;
     validate_stop(&request.stop, model)
 }
 

@@ -87,7 +87,8 @@ impl Tokenizer {
         &self.inner
     }
 
-    pub(crate) fn is_special(&self, id: u32) -> bool {
+    /// Whether `skip_special` leaves this token out of a text.
+    pub fn is_special(&self, id: u32) -> bool {
         self.inner.get_added_vocabulary().get_added_tokens_decoder().get(&id).is_some_and(|token| token.special)
     }
 

@@ -44,6 +44,11 @@ impl<'a> Fields<'a> {
         self.get(name)?.ok_or_else(|| ApiError::invalid(name, "this field is required"))
     }
 
+    /// The bytes that a field takes in the body.
+    pub fn size(&self, name: &str) -> usize {
+        self.0.get(name).map_or(0, |value| value.get().len())
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }

@@ -13,6 +13,7 @@
 mod access;
 mod app;
 mod body;
+mod constraint;
 mod conversation;
 mod error;
 mod limits;

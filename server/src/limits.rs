@@ -27,6 +27,7 @@ pub(crate) const STOP_STRING: Limit = Limit { most: 1024, unit: "bytes in a stop
 pub(crate) const TOKEN_IDS: Limit = Limit { most: 1024, unit: "token ids" };
 pub(crate) const ALTERNATIVES: Limit = Limit { most: 20, unit: "alternatives for a token" };
 pub(crate) const PROMPT_LOGPROBS: Limit = Limit { most: 2_000_000, unit: "prompt logprobs, alternatives included," };
+pub(crate) const GRAMMAR: Limit = Limit { most: 256 << 10, unit: "bytes of schemas, patterns and choices" };
 pub(crate) const LABEL: Limit = Limit { most: 1024, unit: "bytes" };
 
 /// Tokenizing takes about a hundred times the text's size in memory, so text that cannot fit is not tokenized.

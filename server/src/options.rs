@@ -33,8 +33,6 @@ const UNSUPPORTED: &[(&str, &[&str])] = &[
     ("priority", &["0"]),
     ("prompt_embeds", &[]),
     ("repetition_detection", &[]),
-    ("response_format", &[]),
-    ("structured_outputs", &[]),
     ("return_prompt_text", &["false"]),
     ("store", &["false"]),
     ("stream_interval", &["1"]),

@@ -9,6 +9,8 @@ use crate::parsers::ToolCallFormat;
 
 /// The functions that the model may call.
 pub(crate) struct Tools {
+    /// Not empty.
+    pub functions: Vec<Function>,
     pub choice: ToolChoice,
     /// Whether an answer may hold more than one call.
     pub parallel: bool,
@@ -26,6 +28,9 @@ pub(crate) enum ToolChoice {
 #[serde(expecting = "an object with a name and parameters")]
 pub(crate) struct Function {
     pub name: String,
+    /// A JSON schema.
+    pub parameters: Option<serde_json::Map<String, Value>>,
+    pub strict: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,7 +79,7 @@ impl Tools {
             );
         }
         let parallel = choice != ToolChoice::Named && parallel_tool_calls.unwrap_or(true);
-        Ok(Some(Self { choice, parallel }))
+        Ok(Some(Self { functions, choice, parallel }))
     }
 
     pub fn most_calls(&self) -> usize {

@@ -12,8 +12,8 @@ use std::str::FromStr;
 
 use reasoning::ReasoningParser;
 pub(crate) use reasoning::{THINK_CLOSE, THINK_OPEN, Thinking};
-pub(crate) use tool_calls::CALL_OPEN;
 use tool_calls::ToolCallParser;
+pub(crate) use tool_calls::{CALL_CLOSE, CALL_OPEN};
 
 /// How a model writes tool calls.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

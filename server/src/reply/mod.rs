@@ -7,10 +7,11 @@ mod writer;
 use std::time::SystemTime;
 
 use axum::Json;
+use axum::http::StatusCode;
 use axum::response::sse::{self, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::stream::{self, BoxStream, SelectAll, StreamExt};
-use rekindle_engine::{EngineError, Event, Generation, Request};
+use rekindle_engine::{EngineError, Event, Finish, Generation, Request, Token};
 use serde::Serialize;
 
 use crate::access::Arrival;
@@ -152,7 +153,7 @@ impl<W: Writer> Reply<W> {
             self.meter.outcome = Outcome::Finished;
             return Ok(None);
         };
-        let event = event.inspect_err(|_| self.meter.outcome = Outcome::Failed)?;
+        let event = succeeded(event).inspect_err(|_| self.meter.outcome = Outcome::Failed)?;
         match &event {
             // A prompt counts once, however many choices it has.
             Event::Prompt(report) if index % self.n == 0 => self.meter.count_cached(report.cached),
@@ -160,6 +161,15 @@ impl<W: Writer> Reply<W> {
             _ => {}
         }
         Ok(Some((index, event)))
+    }
+}
+
+fn succeeded(event: Result<Event, EngineError>) -> ApiResult<Event> {
+    match event? {
+        Event::Token(Token { finish: Some(Finish::GrammarFailed(error)), .. }) => {
+            Err(ApiError::new(StatusCode::BAD_REQUEST, error))
+        }
+        event => Ok(event),
     }
 }
 

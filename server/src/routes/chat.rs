@@ -10,6 +10,7 @@ use axum::response::Response;
 use crate::access::Arrival;
 use crate::app::App;
 use crate::body::{Fields, with_fields};
+use crate::constraint;
 use crate::conversation::Conversation;
 use crate::error::{ApiError, ApiResult};
 use crate::limits;
@@ -45,9 +46,7 @@ fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<Ch
     request.report.logprobs = read_logprobs(fields)?;
     // Some tokenizers count the markers as special, and the parser must see them.
     request.report.skip_special_tokens &= !parser.markers().any(|marker| is_special(app, marker));
-    if tools.as_ref().is_some_and(|tools| tools.choice != ToolChoice::Auto) {
-        return Err(ApiError::invalid("tool_choice", "this server cannot force a call"));
-    }
+    request.grammar = constraint::grammar(app, fields, tools.as_ref(), thinking)?;
 
     let speller = Speller::new(&model.tokenizer, options.return_tokens_as_token_ids);
     let named_call = tools.is_some_and(|tools| tools.choice == ToolChoice::Named);

@@ -10,10 +10,12 @@ use axum::response::Response;
 use crate::access::Arrival;
 use crate::app::App;
 use crate::body::{Fields, with_fields};
+use crate::constraint;
 use crate::error::{ApiError, ApiResult};
 use crate::limits;
 use crate::logprobs::Speller;
 use crate::options::Options;
+use crate::parsers::Thinking;
 use crate::reply::{Reply, TextWriter};
 
 /// OpenAI's default on this route.
@@ -48,6 +50,7 @@ fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<Te
         // `max_tokens: 0` scores the prompt alone. The engine always makes one token, which the writer drops.
         base.stop.max_tokens = base.stop.max_tokens.max(Some(1));
     }
+    base.grammar = constraint::grammar(app, fields, None, Thinking::Over)?;
 
     let (mut requests, mut echoes) = (Vec::new(), Vec::new());
     for prompt in prompts {

@@ -1,12 +1,14 @@
-//! Clients that leave, stall or crowd in.
+//! Clients that leave, stall or crowd in, and the metrics that show them.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use rekindle_engine::TierSize;
+use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{CHAT, TEXT, TestServer, chat, text};
+use crate::errors::check;
+use crate::harness::{CHAT, MODEL, TEXT, TestServer, chat, text};
 
 /// Sends a request and reads nothing.
 fn send(server: &TestServer, path: &str, body: &Value) -> TcpStream {
@@ -46,4 +48,37 @@ fn a_reader_that_stalls_holds_up_nobody_and_loses_nothing() {
     stalled.read_to_string(&mut stream).unwrap();
     assert_eq!(stream.matches(r#""content":"A""#).count(), 440);
     assert!(stream.ends_with("data: [DONE]\n\n"));
+}
+
+#[test]
+fn a_request_that_overfills_the_queue_is_refused_whole() {
+    let server = TestServer::with(|engine, _| engine.max_open_requests = 2);
+    check(server.request(Method::POST, TEXT).json(&text(json!({"n": 3, "stream": true}))), 429, None);
+    server.post(TEXT, &text(json!({"n": 2})));
+}
+
+#[test]
+fn vllms_metrics_are_there_under_the_models_name() {
+    let server = TestServer::start();
+    server.post(TEXT, &text(json!({"ignore_eos": true})));
+    let metrics = server.request(Method::GET, "/metrics").send().unwrap().text().unwrap();
+    for (name, value) in [
+        ("num_requests_running", 0),
+        ("num_requests_waiting", 0),
+        ("kv_cache_usage_perc", 0),
+        ("cache_config_info", 1),
+        ("prefix_cache_queries_total", 4),
+        ("prefix_cache_hits_total", 0),
+        ("prompt_tokens_total", 4),
+        ("generation_tokens_total", 12),
+        ("num_preemptions_total", 0),
+        ("request_success_total", 1),
+        ("time_to_first_token_seconds_count", 1),
+        ("inter_token_latency_seconds_count", 11),
+        ("e2e_request_latency_seconds_count", 1),
+        ("request_queue_time_seconds_count", 1),
+    ] {
+        assert!(metrics.contains(&format!("\nvllm:{name}{{model_name=\"{MODEL}\"")), "no {name} in {metrics}");
+        assert_eq!(server.metric(&format!("vllm:{name}")), f64::from(value), "{name}");
+    }
 }

@@ -7,4 +7,5 @@ mod connections;
 mod errors;
 mod harness;
 mod stopping;
+mod structured;
 mod templates;

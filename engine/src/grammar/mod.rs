@@ -1,0 +1,132 @@
+//! Structured output: holds an answer to a [`Pattern`] by masking, at each position, the tokens that would leave it.
+//!
+//! The mask is a function of the pattern and the tokens so far. A [`Guide`] lives in the answer, which outlasts
+//! preemption, and shares no state with any other, so batching and the cache cannot change it.
+
+mod pattern;
+
+use std::fmt::{self, Display};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
+use llguidance::{Matcher, ParserFactory};
+use rekindle_models::Model;
+
+pub use pattern::Pattern;
+
+/// The most JSON objects in a pattern's schemas, counted by their braces. It bounds the compiler's depth of recursion.
+const MAX_OBJECTS: usize = 8192;
+const BASE_STACK: usize = 16 << 20;
+/// Over twice what a debug build takes. Only the pages that are reached take memory.
+const STACK_PER_OBJECT: usize = 64 << 10;
+
+/// A pattern, compiled for one engine's vocabulary by [`Engine::compile`](crate::Engine::compile). It is cheap to clone.
+#[derive(Clone)]
+pub struct Grammar(Arc<Matcher>);
+
+impl Grammar {
+    pub(crate) fn vocab_size(&self) -> usize {
+        self.0.tok_env().map_or(0, |vocabulary| vocabulary.tok_trie().vocab_size())
+    }
+}
+
+impl fmt::Debug for Grammar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Grammar(..)")
+    }
+}
+
+/// A pattern is not valid, or is too complex to follow.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("cannot hold the output to this: {cause}")]
+pub struct GrammarError {
+    cause: String,
+}
+
+impl GrammarError {
+    fn new(cause: impl Display) -> Self {
+        Self { cause: cause.to_string() }
+    }
+}
+
+/// Compiles patterns. It indexes the vocabulary when the first one comes, since most engines never see one.
+#[derive(Default)]
+pub(crate) struct Compiler(OnceLock<Result<ParserFactory, GrammarError>>);
+
+impl Compiler {
+    pub fn compile(&self, model: &Model, pattern: &Pattern) -> Result<Grammar, GrammarError> {
+        let factory = self.0.get_or_init(|| index_vocabulary(model)).as_ref().map_err(Clone::clone)?;
+        let lark = pattern.to_lark()?;
+        let objects = lark.matches('{').count();
+        if objects > MAX_OBJECTS {
+            return Err(GrammarError::new(format!("it holds {objects} objects, over the limit of {MAX_OBJECTS}")));
+        }
+        // llguidance follows `$ref` by recursion, and a stack that overflows would end the process.
+        let worker = thread::Builder::new().stack_size(BASE_STACK + objects * STACK_PER_OBJECT);
+        thread::scope(|scope| {
+            let compiling = worker.spawn_scoped(scope, || compile_lark(factory, lark)).map_err(GrammarError::new)?;
+            compiling.join().map_err(|_| GrammarError::new("its compiler panicked"))?
+        })
+    }
+}
+
+fn compile_lark(factory: &ParserFactory, lark: String) -> Result<Grammar, GrammarError> {
+    let mut matcher = Matcher::new(factory.create_parser(TopLevelGrammar::from_lark(lark)));
+    // This finds a pattern that nothing matches, and spares the engine's thread the first mask's work.
+    matcher.compute_mask_or_eos().map_err(GrammarError::new)?;
+    Ok(Grammar(Arc::new(matcher)))
+}
+
+fn index_vocabulary(model: &Model) -> Result<ParserFactory, GrammarError> {
+    let (tokenizer, eos) = (&model.tokenizer, &model.generation.eos_token_ids);
+    let &first_eos = eos.first().ok_or_else(|| GrammarError::new("the model has no token that ends an answer"))?;
+    let vocab_size = model.config.vocab_size as u32;
+    // A token without bytes is never allowed. Special tokens get none, because the text may leave them out.
+    let is_text = |id| !tokenizer.is_special(id) && !eos.contains(&id);
+    let tokens: Vec<_> =
+        (0..vocab_size).map(|id| if is_text(id) { tokenizer.token_bytes(id) } else { Vec::new() }).collect();
+    let trie = TokTrie::from(&TokRxInfo::new(vocab_size, first_eos), &tokens).with_eos_tokens(eos);
+    let vocabulary: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
+    let mut factory = ParserFactory::new_simple(&vocabulary).map_err(GrammarError::new)?;
+    // Verbose errors quote the output.
+    factory.quiet().limits_mut().verbose_errors = false;
+    Ok(factory)
+}
+
+/// Follows one answer through a grammar.
+pub(crate) struct Guide {
+    matcher: Matcher,
+    /// The end-of-sequence tokens.
+    eos: SimpleVob,
+    /// Once one of those has come, or the grammar has failed, nothing else may follow.
+    is_over: bool,
+}
+
+impl Guide {
+    pub fn new(grammar: &Grammar, model: &Model) -> Self {
+        let mut eos = SimpleVob::alloc(model.config.vocab_size);
+        model.generation.eos_token_ids.iter().for_each(|&id| eos.allow_token(id));
+        Self { matcher: grammar.0.deep_clone(), eos, is_over: false }
+    }
+
+    /// The tokens that may come next. The `unwanted` are left out, unless no others remain.
+    pub fn allowed(&mut self, unwanted: &[u32]) -> SimpleVob {
+        let mask = if self.is_over { None } else { self.matcher.compute_mask_or_eos().ok() };
+        let allowed = mask.unwrap_or_else(|| self.eos.clone());
+        let mut wanted = allowed.clone();
+        unwanted.iter().for_each(|&id| wanted.disallow_token(id));
+        if wanted.is_zero() { allowed } else { wanted }
+    }
+
+    /// Takes the token that was chosen. It fails if the grammar has outgrown llguidance's limits on the work for a token.
+    pub fn advance(&mut self, id: u32) -> Result<(), GrammarError> {
+        self.is_over |= self.eos.is_allowed(id);
+        if !self.is_over {
+            // The matcher keeps its error.
+            _ = self.matcher.consume_token(id);
+        }
+        self.matcher.get_error().map_or(Ok(()), |cause| Err(GrammarError::new(cause)))
+    }
+}
