@@ -7,4 +7,5 @@ mod cuda;
 mod foreign;
 mod harness;
 mod probes;
+mod serving;
 mod startup;
