@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use rekindle_engine::{EngineConfig, Fault, TierSize};
-use rekindle_kernels::{BackendOptions, DeviceChoice};
+use rekindle_kernels::{BackendOptions, DeviceChoice, Quantization};
 use rekindle_models::ModelOptions;
 
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-0.6B";
@@ -50,6 +50,9 @@ struct ModelArgs {
     /// The weights' format: auto, bfloat16, or float16 if the checkpoint has it
     #[arg(long)]
     dtype: Option<String>,
+    /// Reduce the weights as they are loaded: int8
+    #[arg(long, short, value_name = "FORMAT")]
+    quantization: Option<Quantization>,
     /// Where the defaults for sampling come from
     #[arg(long, value_enum, default_value_t)]
     generation_config: GenerationConfig,
@@ -157,6 +160,7 @@ impl EngineArgs {
         let Self { model, device, cache, scheduling } = self.clone();
         let mut config = EngineConfig::new(&model.name);
         config.max_model_len = model.max_model_len;
+        config.backend.quantization = model.quantization;
         model.apply(&mut config.model);
         config.gpu_memory_utilization = device.gpu_memory_utilization.unwrap_or(config.gpu_memory_utilization);
         device.apply(&mut config.backend);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use candle_core::{DType, Device};
 
 use crate::cpu::{Cpu, Isa};
-use crate::{Error, KvDtype, Result};
+use crate::{Error, KvDtype, Quantization, Result};
 #[cfg(feature = "cuda")]
 use crate::{cuda::Gpu, ops::matmul::cuda::Tile};
 
@@ -49,6 +49,8 @@ pub struct BackendOptions {
     pub threads: Option<usize>,
     /// Launches each kernel by itself, and never replays a CUDA graph.
     pub enforce_eager: bool,
+    /// The format that weights are reduced to. Without one they keep 16 bits.
+    pub quantization: Option<Quantization>,
 }
 
 /// A GPU's memory, in bytes.
@@ -65,6 +67,7 @@ pub struct DeviceMemory {
 pub struct Backend {
     device: Device,
     cpu: Arc<Cpu>,
+    quantization: Option<Quantization>,
     #[cfg(feature = "cuda")]
     gpu: Option<Arc<Gpu>>,
     /// Lets a check run every matmul in one shape of tile.
@@ -79,7 +82,7 @@ impl Backend {
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::Unsupported(format!("--threads must be from 1 to {MAX_THREADS}, not {threads}")));
         }
-        Self::on_cpu(Isa::best(), threads)?.moved_to(options)
+        Self::on_cpu(Isa::best(), threads)?.with_quantization(options.quantization).moved_to(options)
     }
 
     #[cfg(not(feature = "cuda"))]
@@ -110,11 +113,22 @@ impl Backend {
         Ok(Self {
             device: Device::Cpu,
             cpu: Arc::new(Cpu::new(isa, threads)?),
+            quantization: None,
             #[cfg(feature = "cuda")]
             gpu: None,
             #[cfg(feature = "cuda")]
             only_tile: None,
         })
+    }
+
+    /// The same device and threads, with another format for the weights that are packed from now on.
+    pub(crate) fn with_quantization(&self, quantization: Option<Quantization>) -> Self {
+        Self { quantization, ..self.clone() }
+    }
+
+    /// The format that weights are reduced to.
+    pub fn quantization(&self) -> Option<Quantization> {
+        self.quantization
     }
 
     /// Where the ops' tensors must live.

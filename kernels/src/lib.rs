@@ -29,4 +29,4 @@ pub use ceilings::{Ceilings, Share, Workload, ceilings, gpu_shares};
 pub use error::{Error, Result};
 pub use kv::{BlockPair, Direction, KvDtype, KvLayout, KvPool, PendingCopy};
 pub use logits::{argmax, exp_shifted, log_sum_exp};
-pub use weight::{Matrix, PackedWeight, Values};
+pub use weight::{Matrix, PackedWeight, Quantization, Values};

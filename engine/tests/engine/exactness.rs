@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use rekindle_engine::{Engine, Fault, Request, TierSize};
-use rekindle_kernels::{DeviceChoice, KvDtype};
+use rekindle_kernels::{DeviceChoice, KvDtype, Quantization};
 
 use crate::rig::{Answer, BLOCK, ask, ask_together, engine, metric, prompt, request, reset};
 
@@ -212,4 +212,21 @@ fn a_restore_is_exact_in_every_format_and_a_corrupt_one_shows() {
             assert_eq!(restored.tokens == cold.tokens, fault.is_none(), "{dtype:?}, {fault:?}");
         }
     }
+}
+
+#[test]
+fn int8_weights_give_other_bits_and_keep_them_in_any_batch() {
+    let quantized = |threads, budget| {
+        engine(|config| {
+            (config.backend.quantization, config.backend.threads) = (Some(Quantization::Int8), Some(threads));
+            config.max_num_batched_tokens = Some(budget);
+        })
+    };
+    let (solitary, batched) = (quantized(1, 4096), quantized(3, 100));
+    let requests: Vec<_> = CASES.iter().map(|case| case.request.clone()).collect();
+    for (answer, case) in ask_together(&batched, &requests).iter().zip(&*CASES) {
+        assert_eq!(answer.tokens, ask(&solitary, &case.request).tokens, "prompt of {}", case.len());
+        assert_ne!(answer.tokens[0].logits_digest, case.baseline.tokens[0].logits_digest);
+    }
+    assert!(steps(&batched) < CASES.len() * OUTPUT, "the requests shared no steps");
 }

@@ -7,7 +7,8 @@ use super::Report;
 use super::fixture::{self, Finding, blank, close, download, identical, random, round, tolerance, upload};
 use crate::ops::embed::reference::embed;
 use crate::ops::matmul::reference::{linear, silu_gate};
-use crate::{Backend, Chunk, Matrix, PackedWeight, Result, Values, ops};
+use crate::weight::{RUN, quantize};
+use crate::{Backend, Chunk, Matrix, PackedWeight, Quantization, Result, Values, ops};
 
 /// More rows than any kernel takes at once.
 const ROWS: usize = 139;
@@ -59,10 +60,16 @@ pub fn check(backend: &Backend, report: &mut Report) {
         ("matmul", |layer| layer.matches_reference(), &CASES),
         ("embed", |layer| layer.embeds(), &CASES[..2]),
     ];
-    for (kernel, check, cases) in checks {
-        for case in cases.iter().map(|case| case.on(backend)) {
-            let shape = format!("2 x {} x {} {:?}, {:?}", case.outputs, case.inputs, case.dtype, case.kind);
-            report.add(kernel, shape, Layer::new(backend, case).and_then(|layer| check(&layer)));
+    for (quantization, suffix) in [(None, ""), (Some(Quantization::Int8), " as int8")] {
+        if quantization.is_some() && backend.device().is_cuda() {
+            continue;
+        }
+        let backend = backend.with_quantization(quantization);
+        for (kernel, check, cases) in checks {
+            for case in cases.iter().map(|case| case.on(&backend)) {
+                let shape = format!("2 x {} x {} {:?}{suffix}, {:?}", case.outputs, case.inputs, case.dtype, case.kind);
+                report.add(kernel, shape, Layer::new(&backend, case).and_then(|layer| check(&layer)));
+            }
         }
     }
 }
@@ -103,6 +110,12 @@ impl<'a> Layer<'a> {
             Kind::Gate => PackedWeight::gated(backend, parts[0], parts[1])?,
             Kind::Store | Kind::Add => PackedWeight::new(backend, &parts)?,
         };
+        if backend.quantization().is_some() {
+            for run in values.chunks_mut(inputs).flat_map(|row| row.chunks_mut(RUN)) {
+                let (integers, scale) = quantize(run);
+                run.iter_mut().zip(integers).for_each(|(value, integer)| *value = f32::from(integer) * scale);
+            }
+        }
         let x = random(3, ROWS * inputs, 1.0).into_iter().map(|x| round(x, backend.activation_dtype())).collect();
         Ok(Self { backend, case, values, bias, weight, x })
     }
@@ -161,7 +174,9 @@ impl<'a> Layer<'a> {
             }
         };
         let expected: Vec<f64> = self.x.chunks(self.case.inputs).flat_map(row).collect();
-        close(&self.multiply(&self.x, ROWS)?, &expected, tolerance(self.output_dtype()))
+        // With 8-bit weights, the CPU rounds the activations to 16 bits.
+        let rounding = self.backend.quantization().map_or(0.0, |_| 5e-4);
+        close(&self.multiply(&self.x, ROWS)?, &expected, tolerance(self.output_dtype()).max(rounding))
     }
 
     fn embeds(&self) -> Finding {

@@ -1,7 +1,7 @@
 //! The formats in which weights, keys and values are stored: always 16 values together, ready to become a vector.
 
 use bytemuck::{Pod, Zeroable};
-use half::{bf16, f16};
+use half::f16;
 
 use super::{LANES, Simd};
 
@@ -67,8 +67,16 @@ pub struct Bf16Group([u32; LANES / 2]);
 impl Group for Bf16Group {
     #[inline(always)]
     fn narrow<S: Simd>(s: S, vector: S::Vector) -> Self {
-        let bits = s.store(vector).map(|value| u32::from(bf16::from_f32(value).to_bits()));
-        Self(std::array::from_fn(|word| bits[word] | bits[word + 8] << 16))
+        // To the nearest, and to even on a tie. The `half` crate's conversion branches, and so is not vectorized.
+        let round = |value: f32| {
+            let bits = if value.is_nan() { f32::NAN.to_bits() } else { value.to_bits() };
+            (bits + 0x7fff + (bits >> 16 & 1)) >> 16
+        };
+        let (values, mut words) = (s.store(vector), [0; LANES / 2]);
+        for (i, word) in words.iter_mut().enumerate() {
+            *word = round(values[i]) | round(values[i + 8]) << 16;
+        }
+        Self(words)
     }
 
     #[inline(always)]

@@ -7,16 +7,18 @@ use super::{LANES, Simd};
 /// `exp` is 0 below minus this, where it would soon be subnormal, and must not be asked for more than this.
 const EXP_LIMIT: f32 = 87.0;
 
+/// 1.5 * 2^23. Adding it rounds a small value to an integer, which lands in the lowest bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
 /// The exponential, to within 3 parts in 10^7. It is exactly 1 at 0 and exactly 0 at minus infinity.
 #[inline(always)]
 fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    // Adding 1.5 * 2^23 rounds to an integer, which lands in the lowest bits; 127 is the exponent's bias.
-    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
     const LN_2_REST: f32 = (std::f64::consts::LN_2 - LN_2 as f64) as f32;
 
     // exp(x) = 2^n * exp(r), where r = x - n ln 2 is small enough for Taylor's series.
-    let biased = s.fma(x, s.splat(LOG2_E), s.splat(ROUNDER));
-    let n = s.sub(biased, s.splat(ROUNDER));
+    let biased = s.fma(x, s.splat(LOG2_E), s.splat(BIASED_ROUNDER));
+    let n = s.sub(biased, s.splat(BIASED_ROUNDER));
     let r = s.fma(n, s.splat(-LN_2_REST), s.fma(n, s.splat(-LN_2), x));
     let mut series = s.splat(1.0 / 720.0);
     for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {

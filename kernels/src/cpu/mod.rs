@@ -1,5 +1,6 @@
 //! What the ops' CPU bodies share: threads, vectors of 16 lanes, stored formats and the multiplying loop.
 
+mod arena;
 mod ceilings;
 mod group;
 pub mod math;
@@ -8,6 +9,7 @@ mod simd;
 mod threads;
 mod tile;
 
+pub use arena::{Arena, Region};
 pub use ceilings::ceilings;
 pub use group::{Bf16Group, F16Group, F32Group, Group};
 pub use memory::{Disjoint, Mapping};
@@ -22,11 +24,12 @@ use crate::Result;
 pub struct Cpu {
     pub isa: Isa,
     pub threads: Threads,
+    pub weights: Arena,
 }
 
 impl Cpu {
     pub fn new(isa: Isa, threads: usize) -> Result<Self> {
-        Ok(Self { isa, threads: Threads::new(threads)? })
+        Ok(Self { isa, threads: Threads::new(threads)?, weights: Arena::default() })
     }
 
     /// Calls `task` with the index and the contents of each row. A few rows stay on the calling thread.

@@ -10,22 +10,19 @@ pub const TILE_ROWS: usize = 6;
 /// Vectors run across a panel's 16 columns, never along k. Each lane is therefore one chain of fused multiply-adds,
 /// and has the same bits for any `R` and `P`, and if the chain is cut into several calls.
 ///
-/// Meanwhile it prefetches the memory that lies `ahead` bytes from what it reads of the panels.
+/// `prefetch` is called with every even k: once for each cache line of a 16-bit panel.
 #[inline(always)]
 pub fn accumulate<S: Simd, G: Group, const R: usize, const P: usize>(
     s: S,
     mut sums: [[S::Vector; P]; R],
     rows: [&[f32]; R],
     panels: [&[G]; P],
-    ahead: isize,
+    prefetch: impl Fn(usize),
 ) -> [[S::Vector; P]; R] {
     let depth = panels[0].len();
     assert!(rows.iter().all(|row| row.len() >= depth) && panels.iter().all(|panel| panel.len() == depth));
-    // Two 16-bit groups fill a cache line.
     for pair in 0..depth / 2 {
-        for panel in panels {
-            s.prefetch(panel.as_ptr().wrapping_add(2 * pair).wrapping_byte_offset(ahead).cast());
-        }
+        prefetch(2 * pair);
         for k in [2 * pair, 2 * pair + 1] {
             // SAFETY: k is below `depth`.
             unsafe { step(s, &mut sums, rows, panels, k) };

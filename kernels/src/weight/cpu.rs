@@ -3,14 +3,31 @@
 //! Panels come in pairs, padded with zeros. A gated weight's pair is 16 outputs of the gate and the same 16 of the layer
 //! that it gates.
 
-use super::{Matrix, Values};
+use std::array::from_fn;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Matrix, Quantization, RUN, Values, quantize};
 use crate::Result;
-use crate::cpu::{Bf16Group, Cpu, F16Group, Group, LANES, Mapping, Simd, vectorized};
+use crate::cpu::{Bf16Group, Cpu, F16Group, Group, LANES, Region, Simd, vectorized};
 
 #[derive(Clone, Copy)]
 pub enum PanelFormat {
+    /// A [`Bf16Group`] for each input.
     Bf16,
+    /// An [`F16Group`] for each input.
     F16,
+    /// An [`Int8Run`] for each 32 inputs.
+    Int8,
+}
+
+/// 32 inputs of a panel's 16 outputs.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Int8Run {
+    /// `[pair of inputs][output][2]`, since processors multiply and add two neighbouring integers in one step.
+    pub integers: [[[i8; 2]; LANES]; RUN / 2],
+    pub scales: Bf16Group,
 }
 
 pub struct Panels {
@@ -18,45 +35,48 @@ pub struct Panels {
     pub pairs: usize,
     /// One entry for each panel, or none at all.
     pub bias: Vec<[f32; LANES]>,
-    inputs: usize,
-    memory: Mapping,
+    /// The items in a panel.
+    len: usize,
+    memory: Region,
 }
 
 impl Panels {
-    pub(super) fn pack(cpu: &Cpu, parts: &[Matrix], gated: bool) -> Result<Self> {
-        let source = Source { parts, gated };
-        let (pairs, inputs) = (source.pairs(), parts[0].columns);
-        let all_f16 = parts.iter().all(|part| matches!(part.values, Values::F16(_)));
-        let format = if all_f16 { PanelFormat::F16 } else { PanelFormat::Bf16 };
-        let mut memory = Mapping::new("the model's weights", 2 * pairs * inputs, size_of::<Bf16Group>())?;
-        match format {
-            PanelFormat::Bf16 => source.fill::<Bf16Group>(cpu, memory.all_mut()),
-            PanelFormat::F16 => source.fill::<F16Group>(cpu, memory.all_mut()),
+    pub(super) fn pack(cpu: &Cpu, parts: &[Matrix], gated: bool, quantization: Option<Quantization>) -> Result<Self> {
+        let (source, inputs) = (Source { cpu, parts, gated }, parts[0].columns);
+        match quantization {
+            Some(Quantization::Int8) => source.pack(PanelFormat::Int8, inputs.div_ceil(RUN), fill_runs),
+            None if parts.iter().all(|part| matches!(part.values, Values::F16(_))) => {
+                source.pack(PanelFormat::F16, inputs, fill_groups::<F16Group>)
+            }
+            None => source.pack(PanelFormat::Bf16, inputs, fill_groups::<Bf16Group>),
         }
-        Ok(Self { format, pairs, bias: source.bias(), inputs, memory })
     }
 
-    /// One panel, where `G` is the type that `format` names.
+    /// One panel, where `T` is the type that `format` names.
     #[inline(always)]
-    pub fn panel<G: Group>(&self, index: usize) -> &[G] {
-        // SAFETY: nothing writes to the memory once it is packed.
-        unsafe { self.memory.part(index * self.inputs, self.inputs) }
+    pub fn panel<T: Pod>(&self, index: usize) -> &[T] {
+        &self.memory.items()[index * self.len..][..self.len]
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.memory.bytes()
+        self.memory.items::<u8>().len()
     }
 }
 
 /// The matrices, seen panel by panel.
 struct Source<'a> {
+    cpu: &'a Cpu,
     parts: &'a [Matrix<'a>],
     gated: bool,
 }
 
 impl Source<'_> {
-    fn pairs(&self) -> usize {
-        self.parts.iter().map(|part| part.rows).sum::<usize>().div_ceil(2 * LANES)
+    /// `fill` turns 16 rows, one after another, into a panel of `len` items.
+    fn pack<T: Pod + Send>(&self, format: PanelFormat, len: usize, fill: fn(&Cpu, &[f32], &mut [T])) -> Result<Panels> {
+        let pairs = self.parts.iter().map(|part| part.rows).sum::<usize>().div_ceil(2 * LANES);
+        let mut memory = self.cpu.weights.allocate(2 * pairs * len * size_of::<T>())?;
+        self.cpu.threads.for_each_chunk(memory.items_mut(), len, |panel, out| fill(self.cpu, &self.read(panel), out));
+        Ok(Panels { format, pairs, bias: self.bias(2 * pairs), len, memory })
     }
 
     /// The matrix and the row behind a lane, unless it is padding.
@@ -67,15 +87,14 @@ impl Source<'_> {
         }
     }
 
-    fn bias(&self) -> Vec<[f32; LANES]> {
+    fn bias(&self, panels: usize) -> Vec<[f32; LANES]> {
         if self.parts.iter().all(|part| part.bias.is_none()) {
             return Vec::new();
         }
         let bias = |panel, lane| self.locate(panel, lane).and_then(|(part, row)| Some(part.bias?[row]));
-        (0..2 * self.pairs()).map(|panel| std::array::from_fn(|lane| bias(panel, lane).unwrap_or(0.0))).collect()
+        (0..panels).map(|panel| from_fn(|lane| bias(panel, lane).unwrap_or(0.0))).collect()
     }
 
-    /// A panel's 16 rows, one after another.
     fn read(&self, panel: usize) -> Vec<f32> {
         let inputs = self.parts[0].columns;
         let mut rows = vec![0.0; LANES * inputs];
@@ -86,16 +105,27 @@ impl Source<'_> {
         }
         rows
     }
+}
 
-    fn fill<G: Group>(&self, cpu: &Cpu, groups: &mut [G]) {
-        let inputs = self.parts[0].columns;
-        cpu.threads.for_each_chunk(groups, inputs, |panel, groups| {
-            let rows = self.read(panel);
-            vectorized!(cpu.isa, |s| {
-                for (k, group) in groups.iter_mut().enumerate() {
-                    *group = G::narrow(s, s.load(&std::array::from_fn(|lane| rows[lane * inputs + k])));
-                }
-            })
-        });
+fn fill_groups<G: Group>(cpu: &Cpu, rows: &[f32], panel: &mut [G]) {
+    let inputs = panel.len();
+    vectorized!(cpu.isa, |s| {
+        for (k, group) in panel.iter_mut().enumerate() {
+            *group = G::narrow(s, s.load(&from_fn(|lane| rows[lane * inputs + k])));
+        }
+    })
+}
+
+fn fill_runs(cpu: &Cpu, rows: &[f32], panel: &mut [Int8Run]) {
+    for (index, run) in panel.iter_mut().enumerate() {
+        let mut scales = [0.0; LANES];
+        for (lane, row) in rows.chunks(rows.len() / LANES).enumerate() {
+            let (integers, scale) = quantize(&row[index * RUN..row.len().min((index + 1) * RUN)]);
+            for (outputs, &pair) in run.integers.iter_mut().zip(integers.as_chunks().0) {
+                outputs[lane] = pair;
+            }
+            scales[lane] = scale;
+        }
+        run.scales = vectorized!(cpu.isa, |s| Bf16Group::narrow(s, s.load(&scales)));
     }
 }

@@ -3,9 +3,12 @@
 mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod quantize;
 mod source;
 
-pub(crate) use cpu::{PanelFormat, Panels};
+pub(crate) use cpu::{Int8Run, PanelFormat, Panels};
+pub use quantize::Quantization;
+pub(crate) use quantize::{RUN, nearest, quantize};
 pub use source::{Matrix, Values};
 
 use crate::error::require;
@@ -27,7 +30,7 @@ enum Storage {
 
 impl PackedWeight {
     /// Packs layers whose outputs lie side by side, such as q, k and v. On the CPU they stay in f16 if all of them
-    /// are. Otherwise they are stored in bf16.
+    /// are. Otherwise they are stored in bf16, unless the back end quantizes them.
     pub fn new(backend: &Backend, parts: &[Matrix]) -> Result<Self> {
         Self::pack(backend, parts, false)
     }
@@ -47,11 +50,14 @@ impl PackedWeight {
         }
         let outputs = if gated { parts[0].rows } else { parts.iter().map(|part| part.rows).sum() };
         let storage = match backend.device() {
+            candle_core::Device::Cuda(_) if backend.quantization().is_some() => {
+                return Err(crate::Error::Unsupported("--quantization needs --device cpu".into()));
+            }
             #[cfg(feature = "cuda")]
             candle_core::Device::Cuda(_) => {
                 Storage::Cuda(cuda::Fragments::pack(backend.gpu()?, backend.cpu(), parts, gated)?)
             }
-            _ => Storage::Cpu(Panels::pack(backend.cpu(), parts, gated)?),
+            _ => Storage::Cpu(Panels::pack(backend.cpu(), parts, gated, backend.quantization())?),
         };
         Ok(Self { inputs, outputs, gated, storage })
     }

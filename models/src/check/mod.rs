@@ -69,7 +69,7 @@ impl Tolerance {
 
 /// Compares the two on a fixed text, once for each KV format, unless the reference needs more than `memory` bytes.
 pub fn run(model: &Model, backend: &Backend, kv_dtypes: &[KvDtype], memory: u64) -> Result<Report> {
-    if let Some(obstacle) = obstacle(model, memory) {
+    if let Some(obstacle) = obstacle(model, backend, memory) {
         return Ok(Report { skipped: vec![format!("the whole model: {obstacle}")], ..Report::default() });
     }
     let (mut report, mut model) = (Report::default(), model.clone());
@@ -89,9 +89,11 @@ pub fn run(model: &Model, backend: &Backend, kv_dtypes: &[KvDtype], memory: u64)
     Ok(report)
 }
 
-fn obstacle(model: &Model, memory: u64) -> Option<String> {
+fn obstacle(model: &Model, backend: &Backend, memory: u64) -> Option<String> {
     let needed = reference::memory(&model.config);
-    if !reference::has_shape(&model.config) {
+    if let Some(format) = backend.quantization() {
+        Some(format!("its error bounds are for 16-bit weights, and scripts/perplexity measures {format}"))
+    } else if !reference::has_shape(&model.config) {
         Some("candle-transformers has no Qwen2 with this head size".into())
     } else if needed > memory {
         Some(format!("it needs {} in f32, and {} is available", HumanBytes(needed), HumanBytes(memory)))

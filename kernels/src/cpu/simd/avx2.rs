@@ -40,6 +40,8 @@ macro_rules! both {
 
 impl Simd for Avx2 {
     type Vector = Vector;
+    type Integers = [__m256i; 2];
+    type Pairs = [__m256i; 2];
 
     #[inline(always)]
     fn enter<T>(self, body: impl FnOnce() -> T) -> T {
@@ -129,6 +131,22 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn shift_to_exponent(self, a: Vector) -> Vector {
         cast(both!(|i| _mm256_slli_epi32::<23>(cast(a[i]))))
+    }
+
+    #[inline(always)]
+    fn load_pairs(self, pairs: &[[i8; 2]; LANES]) -> Self::Pairs {
+        let halves: [__m128i; 2] = cast(*pairs);
+        both!(|i| _mm256_cvtepi8_epi16(halves[i]))
+    }
+
+    #[inline(always)]
+    fn add_products(self, sums: Self::Integers, pairs: Self::Pairs, x: [i16; 2]) -> Self::Integers {
+        both!(|i| _mm256_add_epi32(sums[i], _mm256_madd_epi16(pairs[i], _mm256_set1_epi32(cast(x)))))
+    }
+
+    #[inline(always)]
+    fn to_floats(self, integers: Self::Integers) -> Vector {
+        both!(|i| _mm256_cvtepi32_ps(integers[i]))
     }
 
     #[inline(always)]

@@ -17,6 +17,10 @@ pub const LANES: usize = 16;
 pub trait Simd: Copy + Send + Sync {
     /// 16 values of f32.
     type Vector: Copy;
+    /// 16 values of i32.
+    type Integers: Copy + bytemuck::Zeroable;
+    /// 16 pairs of i16.
+    type Pairs: Copy;
 
     /// Compiles `body`, and all that is inlined into it, for this instruction set.
     fn enter<T>(self, body: impl FnOnce() -> T) -> T;
@@ -44,6 +48,12 @@ pub trait Simd: Copy + Send + Sync {
     fn zero_if_less(self, a: Self::Vector, b: Self::Vector, value: Self::Vector) -> Self::Vector;
     /// Shifts each lane's lowest bits up into its exponent.
     fn shift_to_exponent(self, a: Self::Vector) -> Self::Vector;
+
+    fn load_pairs(self, pairs: &[[i8; 2]; LANES]) -> Self::Pairs;
+    /// `sums + pair[0] * x[0] + pair[1] * x[1]`.
+    fn add_products(self, sums: Self::Integers, pairs: Self::Pairs, x: [i16; 2]) -> Self::Integers;
+    /// Rounds to the nearest, and to even on a tie.
+    fn to_floats(self, integers: Self::Integers) -> Self::Vector;
 
     /// Asks for the cache line at any address, valid or not.
     #[inline(always)]

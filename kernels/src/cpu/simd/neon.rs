@@ -46,6 +46,9 @@ macro_rules! all {
 
 impl Simd for Neon {
     type Vector = Vector;
+    type Integers = [int32x4_t; 4];
+    /// The first of each pair, and the second.
+    type Pairs = [[int16x4_t; 4]; 2];
 
     #[inline(always)]
     fn enter<T>(self, body: impl FnOnce() -> T) -> T {
@@ -131,5 +134,21 @@ impl Simd for Neon {
     #[inline(always)]
     fn shift_to_exponent(self, a: Vector) -> Vector {
         cast(all!(|i| vshlq_n_u32::<23>(cast(a[i]))))
+    }
+
+    #[inline(always)]
+    fn load_pairs(self, pairs: &[[i8; 2]; LANES]) -> Self::Pairs {
+        let words: [int16x4_t; 4] = cast(*pairs);
+        [all!(|i| vshr_n_s16::<8>(vshl_n_s16::<8>(words[i]))), all!(|i| vshr_n_s16::<8>(words[i]))]
+    }
+
+    #[inline(always)]
+    fn add_products(self, sums: Self::Integers, [first, second]: Self::Pairs, x: [i16; 2]) -> Self::Integers {
+        all!(|i| vmlal_n_s16(vmlal_n_s16(sums[i], first[i], x[0]), second[i], x[1]))
+    }
+
+    #[inline(always)]
+    fn to_floats(self, integers: Self::Integers) -> Vector {
+        all!(|i| vcvtq_f32_s32(integers[i]))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Embed;
 use crate::cpu::{Bf16Group, F16Group, Group, LANES, Simd, vectorized};
-use crate::weight::{PanelFormat, Panels};
+use crate::weight::{Int8Run, PanelFormat, Panels, RUN};
 
 pub fn run(op: &Embed, panels: &Panels, out: &mut [f32]) {
     let cpu = op.batch.backend().cpu();
@@ -11,6 +11,7 @@ pub fn run(op: &Embed, panels: &Panels, out: &mut [f32]) {
         vectorized!(cpu.isa, |s| match panels.format {
             PanelFormat::Bf16 => gather::<_, Bf16Group>(s, panels, token, out),
             PanelFormat::F16 => gather::<_, F16Group>(s, panels, token, out),
+            PanelFormat::Int8 => dequantize(s, panels, token, out),
         })
     });
 }
@@ -19,5 +20,15 @@ pub fn run(op: &Embed, panels: &Panels, out: &mut [f32]) {
 fn gather<S: Simd, G: Group>(s: S, panels: &Panels, token: usize, out: &mut [f32]) {
     for (out, group) in out.iter_mut().zip(panels.panel::<G>(token / LANES)) {
         *out = s.store(group.widen(s))[token % LANES];
+    }
+}
+
+#[inline(always)]
+fn dequantize<S: Simd>(s: S, panels: &Panels, token: usize, out: &mut [f32]) {
+    for (out, run) in out.chunks_mut(RUN).zip(panels.panel::<Int8Run>(token / LANES)) {
+        let scale = s.store(run.scales.widen(s))[token % LANES];
+        for (k, out) in out.iter_mut().enumerate() {
+            *out = f32::from(run.integers[k / 2][token % LANES][k % 2]) * scale;
+        }
     }
 }

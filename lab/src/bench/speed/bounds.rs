@@ -24,6 +24,7 @@ pub(super) struct Bounds {
     pub ceilings: Ceilings,
     layer_weights: f64,
     head_weights: f64,
+    bytes_per_weight: f64,
     /// The arithmetic for one token to attend to another, over all layers.
     attention_flops: f64,
     token_bytes: f64,
@@ -40,6 +41,7 @@ impl Bounds {
             ceilings: Ceilings { memory_bytes_per_s, flops_per_s, copy_bytes_per_s },
             layer_weights: own.layer_weights(),
             head_weights: (model.vocab_size * model.hidden_size) as f64,
+            bytes_per_weight: backend.quantization().map_or(2.0, rekindle_kernels::Quantization::bytes_per_weight),
             attention_flops: (4 * model.layers * model.heads * model.head_dim) as f64,
             token_bytes: own.token_bytes() as f64,
         })
@@ -63,7 +65,8 @@ impl Bounds {
     fn step_s(&self, tokens: f64, sequences: f64, depth: f64) -> f64 {
         let flops =
             tokens * (2.0 * self.layer_weights + self.attention_flops * depth) + sequences * 2.0 * self.head_weights;
-        let bytes = 2.0 * (self.layer_weights + self.head_weights) + sequences * depth * self.token_bytes;
+        let bytes =
+            self.bytes_per_weight * (self.layer_weights + self.head_weights) + sequences * depth * self.token_bytes;
         (flops / self.ceilings.flops_per_s).max(bytes / self.ceilings.memory_bytes_per_s)
     }
 }

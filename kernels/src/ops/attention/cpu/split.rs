@@ -196,7 +196,12 @@ impl<G: Group> Tile<'_, G> {
         let rows = queries.map(|query| query.values);
         for (index, page) in self.pages[..queries[R - 1].visible.div_ceil(PAGE)].iter().enumerate() {
             let keys = &page[..rows[0].len()];
-            let scores = accumulate(s, [[s.splat(0.0)]; R], rows, [keys], size_of_val(keys) as isize);
+            // The whole of the next page, values too, since blocks are scattered and the hardware cannot guess.
+            let next = self.pages.get(index + 1).filter(|next| !next.is_empty()).unwrap_or(page).as_ptr();
+            let scores = accumulate(s, [[s.splat(0.0)]; R], rows, [keys], |k| {
+                s.prefetch(next.wrapping_add(2 * k).cast());
+                s.prefetch(next.wrapping_add(2 * k + 2).cast());
+            });
             for (row, [scores]) in self.scores.iter_mut().zip(scores) {
                 row.as_chunks_mut().0[index] = s.store(scores);
             }
@@ -216,7 +221,7 @@ impl<G: Group> Tile<'_, G> {
         while !positions.is_empty() {
             let (page, slot) = (positions.start / PAGE, positions.start % PAGE);
             let values = &self.pages[page][offset + slot..][..positions.len().min(PAGE - slot)];
-            sums = accumulate(s, sums, from_fn(|r| &self.scores[first + r][positions.start..]), [values], 0);
+            sums = accumulate(s, sums, from_fn(|r| &self.scores[first + r][positions.start..]), [values], |_| ());
             positions.start += values.len();
         }
         sums

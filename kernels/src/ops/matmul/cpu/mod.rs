@@ -1,0 +1,122 @@
+//! Cuts a matmul into tasks and tiles. An output is summed whole within one tile, so the cuts change no bit.
+
+mod float;
+mod int8;
+
+use std::ops::Range;
+
+use float::Float;
+use int8::Int8;
+
+use super::{Epilogue, Matmul};
+use crate::cpu::{Bf16Group, Disjoint, F16Group, LANES, Simd, TILE_ROWS, math, vectorized};
+use crate::weight::{PanelFormat, Panels};
+
+/// The most rows in a task. They stay in the cache while the panels stream past.
+const BAND_ROWS: usize = 16 * TILE_ROWS;
+
+/// The arithmetic for one format of weights.
+trait Product: Sync {
+    /// The sums of rows `first..first + R` with each of these panels.
+    fn sums<S: Simd, const R: usize, const P: usize>(&self, s: S, first: usize, panels: [usize; P]) -> Sums<S, R, P>;
+}
+
+type Sums<S, const R: usize, const P: usize> = [[<S as Simd>::Vector; P]; R];
+
+pub fn run(op: &Matmul, panels: &Panels, out: &mut [f32], x: &[f32]) {
+    let inputs = op.weight.inputs();
+    let job = Job { op, panels, out: Disjoint::new(out) };
+    match panels.format {
+        PanelFormat::Bf16 => job.run(&Float::<Bf16Group>::new(panels, x, inputs)),
+        PanelFormat::F16 => job.run(&Float::<F16Group>::new(panels, x, inputs)),
+        PanelFormat::Int8 => job.run(&Int8::new(op.backend.cpu(), panels, x, inputs)),
+    }
+}
+
+struct Job<'a> {
+    op: &'a Matmul<'a>,
+    panels: &'a Panels,
+    out: Disjoint<'a, f32>,
+}
+
+impl Job<'_> {
+    fn run(&self, product: &impl Product) {
+        let (cpu, rows, pairs) = (self.op.backend.cpu(), self.op.rows, self.panels.pairs);
+        let bands = rows.div_ceil(BAND_ROWS);
+        let band_rows = rows.div_ceil(bands.max(1)).next_multiple_of(TILE_ROWS);
+        cpu.threads.run(bands * pairs, |task| {
+            let first = task / pairs * band_rows;
+            vectorized!(cpu.isa, |s| self.band(s, product, first..rows.min(first + band_rows), task % pairs));
+        });
+    }
+
+    /// One task: some rows times one pair of panels.
+    #[inline(always)]
+    fn band<S: Simd>(&self, s: S, product: &impl Product, rows: Range<usize>, pair: usize) {
+        for first in rows.clone().step_by(TILE_ROWS) {
+            let mut sums = [[s.splat(0.0); 2]; TILE_ROWS];
+            match rows.end - first {
+                1 => tile::<S, 1>(s, product, first, pair, &mut sums),
+                2 => tile::<S, 2>(s, product, first, pair, &mut sums),
+                3 => tile::<S, 3>(s, product, first, pair, &mut sums),
+                4 => tile::<S, 4>(s, product, first, pair, &mut sums),
+                5 => tile::<S, 5>(s, product, first, pair, &mut sums),
+                _ => tile::<S, TILE_ROWS>(s, product, first, pair, &mut sums),
+            }
+            for (row, &sums) in (first..rows.end).zip(&sums) {
+                self.finish(s, row, pair, sums);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(&self, s: S, row: usize, pair: usize, [mut left, mut right]: [S::Vector; 2]) {
+        if let Some([left_bias, right_bias]) = self.panels.bias.as_chunks().0.get(pair) {
+            (left, right) = (s.add(left, s.load(left_bias)), s.add(right, s.load(right_bias)));
+        }
+        if self.op.epilogue == Epilogue::Gate {
+            self.write(s, row, pair * LANES, s.mul(math::silu(s, left), right));
+        } else {
+            self.write(s, row, 2 * pair * LANES, left);
+            self.write(s, row, (2 * pair + 1) * LANES, right);
+        }
+    }
+
+    /// Writes the lanes that are not padding.
+    #[inline(always)]
+    fn write<S: Simd>(&self, s: S, row: usize, column: usize, values: S::Vector) {
+        let outputs = self.op.weight.outputs();
+        let column = column.min(outputs);
+        // SAFETY: only this task has this row and this pair of panels.
+        let out = unsafe { self.out.part(row * outputs + column, LANES.min(outputs - column)) };
+        let add = self.op.epilogue == Epilogue::Add;
+        if let Some(out) = out.first_chunk_mut() {
+            *out = s.store(if add { s.add(s.load(out), values) } else { values });
+        } else {
+            for (out, value) in out.iter_mut().zip(s.store(values)) {
+                *out = if add { *out + value } else { value };
+            }
+        }
+    }
+}
+
+/// Sets the first `R` rows of `sums`.
+#[inline(always)]
+fn tile<S: Simd, const R: usize>(
+    s: S,
+    product: &impl Product,
+    first: usize,
+    pair: usize,
+    sums: &mut Sums<S, TILE_ROWS, 2>,
+) {
+    if R <= 2 {
+        // So few rows need both panels at once to keep the multipliers busy.
+        sums[..R].copy_from_slice(&product.sums::<S, R, 2>(s, first, [2 * pair, 2 * pair + 1]));
+    } else {
+        for side in 0..2 {
+            for (sums, [sum]) in sums.iter_mut().zip(product.sums::<S, R, 1>(s, first, [2 * pair + side])) {
+                sums[side] = sum;
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! 8-bit weights: each run of 32 inputs of an output shares one scale.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+/// The weights that share a scale. One scale for a whole output costs several times as much perplexity.
+pub const RUN: usize = 32;
+
+/// A format that weights are reduced to as they are loaded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Quantization {
+    /// 8 bits for each weight, and a 16-bit scale for each 32.
+    Int8,
+}
+
+impl Quantization {
+    /// What a weight takes up on average, with its share of a scale.
+    pub fn bytes_per_weight(self) -> f64 {
+        match self {
+            Self::Int8 => 1.0 + 2.0 / RUN as f64,
+        }
+    }
+}
+
+impl fmt::Display for Quantization {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Int8 => formatter.pad("int8"),
+        }
+    }
+}
+
+impl FromStr for Quantization {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "int8" => Ok(Self::Int8),
+            _ => Err(Error::Unsupported(format!("unsupported quantization {text:?}; use int8"))),
+        }
+    }
+}
+
+/// Integers and a scale whose products are near these weights, of which there are at most [`RUN`]; the rest are 0.
+///
+/// bf16 holds the scale exactly. It is rounded up, so that no weight is clipped.
+pub fn quantize(weights: &[f32]) -> ([i8; RUN], f32) {
+    let largest = weights.iter().fold(0.0f32, |largest, weight| largest.max(weight.abs()));
+    let scale = f32::from_bits((largest / 127.0).to_bits().next_multiple_of(1 << 16));
+    let mut integers = [0; RUN];
+    for (integer, weight) in integers.iter_mut().zip(weights) {
+        *integer = nearest(weight / scale.max(f32::MIN_POSITIVE)) as i8;
+    }
+    (integers, scale)
+}
+
+/// The nearest integer to a value of at most 2^15, and the even one on a tie. Unlike `round`, this is vectorized.
+#[inline(always)]
+pub fn nearest(value: f32) -> i16 {
+    (value + crate::cpu::math::ROUNDER).to_bits() as i16
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_weight_is_within_half_a_step_and_the_largest_uses_the_whole_range() {
+        for magnitude in [1e-20, 0.02, 3e4] {
+            let weights: Vec<f32> = (1..=RUN).map(|i| magnitude * (i as f32).sin()).collect();
+            let (integers, scale) = quantize(&weights);
+            assert_eq!(half::bf16::from_f32(scale).to_f32(), scale);
+            assert!(integers.iter().any(|integer| integer.abs() >= 126));
+            assert!(weights.iter().zip(integers).all(|(w, q)| (w - f32::from(q) * scale).abs() <= 0.5001 * scale));
+        }
+        assert_eq!(quantize(&[0.0; 5]), ([0; RUN], 0.0));
+    }
+}
