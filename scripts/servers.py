@@ -1,0 +1,67 @@
+"""Starts servers on loopback for the scripts that measure them."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+START_SECONDS = 600
+
+# A proxy in the environment is not meant for loopback.
+http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def rekindle() -> str:
+    """The binary that REKINDLE_BIN names, or else the release build, brought up to date."""
+    if binary := os.environ.get("REKINDLE_BIN"):
+        return binary
+    root = Path(__file__).resolve().parent.parent
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=root, check=True)
+    return str(root / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / "rekindle")
+
+
+@contextmanager
+def running(command: list[str], log: int = subprocess.DEVNULL) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that ends with the block."""
+    try:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    except OSError as error:
+        sys.exit(f"cannot run {command[0]}: {error.strerror}")
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def serving(command: list[str]) -> Iterator[str]:
+    """Runs a server that takes --host and --port, and gives its URL once it is healthy."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    with tempfile.TemporaryFile() as log, running(command, log.fileno()) as server:
+        deadline = time.monotonic() + START_SECONDS
+        while not healthy(url):
+            if server.poll() is not None or time.monotonic() > deadline:
+                log.seek(0)
+                sys.exit(f"{command[0]} did not start:\n{log.read().decode(errors='replace')}")
+            time.sleep(0.1)
+        yield url
+
+
+def healthy(url: str) -> bool:
+    try:
+        with http.open(f"{url}/health", timeout=5):
+            return True
+    except OSError:
+        return False
