@@ -24,6 +24,8 @@ enum Kind {
     Plain,
     /// Breaks off its answer to a prompt that it has seen.
     Crashing,
+    /// Answers with no text.
+    Mute,
     /// Refuses prompts of over 100 tokens.
     Picky,
 }
@@ -69,8 +71,9 @@ async fn complete(State(mock): Shared, Json(request): Json<Value>) -> (StatusCod
         Kind::Offloading => json!({ "tokens": ["token_id:7"], "token_logprobs": [-0.5], "top_logprobs": [null] }),
         _ => Value::Null,
     };
+    let text = if mock.kind == Kind::Mute { "" } else { "a" };
     let mut chunks = vec![
-        json!({ "choices": [{ "text": "a", "logprobs": logprobs }] });
+        json!({ "choices": [{ "text": text, "logprobs": logprobs }] });
         request["max_tokens"].as_u64().unwrap() as usize
     ];
     if !(mock.kind == Kind::Crashing && hit) {
@@ -102,6 +105,13 @@ fn a_server_that_gives_only_text_proves_nothing() {
     let (_server, url) = serve(Kind::Plain);
     let found = verdict(&format!("{REVISIT} {url} --force-evict"), "inconclusive", "does not report cached tokens");
     assert_eq!(found["evidence"], "text");
+}
+
+#[test]
+fn empty_answers_do_not_count_as_equal() {
+    let (_server, url) = serve(Kind::Mute);
+    refused(&format!("{REVISIT} {url}"), "nothing can be compared");
+    refused(&format!("probe determinism --words 50 {url}"), "nothing can be compared");
 }
 
 #[test]

@@ -40,6 +40,15 @@ pub(super) async fn negotiate(target: &Target, client: &Client) -> Result<Detail
     client.complete(&Completion { detail: Detail::Digests, ..completion }).await.map(|_| Detail::Digests)
 }
 
+/// Sends a request whose answer is to be compared. Two answers that carry nothing would always agree.
+pub(super) async fn obtain(client: &Client, completion: &Completion) -> Result<Reply, LabError> {
+    let reply = client.complete(completion).await?;
+    if Evidence::of(&reply) == Evidence::Text && reply.text.is_empty() && reply.token_ids.is_empty() {
+        return Err(LabError::Protocol { url: client.url(), reason: "it is empty, so nothing can be compared".into() });
+    }
+    Ok(reply)
+}
+
 impl Evidence {
     pub fn of(reply: &Reply) -> Self {
         match (reply.digests.is_empty(), reply.logprobs.is_empty()) {

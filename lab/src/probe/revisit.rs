@@ -170,7 +170,7 @@ impl Run<'_> {
     async fn visit(&mut self, session: usize, document: &Prompt, evicted: bool) -> Result<(), LabError> {
         let completion = Completion { detail: self.detail, ..Completion::new(document.clone(), self.probe.tokens) };
         let before = self.client.metrics().await.sum(VLLM_RESTORED_TOKENS, "");
-        let reply = self.client.complete(&completion).await?;
+        let reply = evidence::obtain(self.client, &completion).await?;
         let mut cached = reply.cached;
         if let (None, Some(before)) = (cached.host, before) {
             let after = self.client.metrics().await.sum(VLLM_RESTORED_TOKENS, "");

@@ -16,8 +16,8 @@ const PALETTE: [RGBColor; 8] = [
     RGBColor(0x00, 0x72, 0xb2),
     RGBColor(0xe6, 0x9f, 0x00),
     RGBColor(0x00, 0x9e, 0x73),
-    RGBColor(0xd5, 0x5e, 0x00),
     RGBColor(0xcc, 0x79, 0xa7),
+    RGBColor(0xd5, 0x5e, 0x00),
     RGBColor(0x56, 0xb4, 0xe9),
     RGBColor(0x22, 0x22, 0x22),
     RGBColor(0x99, 0x99, 0x99),
@@ -94,7 +94,7 @@ impl Plot {
         intervals.iter().enumerate().fold(plot, |plot, (row, interval)| {
             let y = -(row as f64);
             let plot = plot.with(String::new(), Mark::Line, PALETTE[0], [(interval.low, y), (interval.high, y)]);
-            plot.with(String::new(), Mark::Dots, PALETTE[3], [(interval.value, y)])
+            plot.with(String::new(), Mark::Dots, PALETTE[4], [(interval.value, y)])
         })
     }
 

@@ -4,7 +4,7 @@ use super::{Axis, Mark, Plot};
 use crate::client::Cached;
 
 /// In the order of their colours, so that the device and the host have the same ones in every plot.
-const SOURCES: [&str; 4] = ["device tier", "host tier", "cached, tier not told", "computed"];
+const SOURCES: [&str; 4] = ["device tier", "host tier", "computed", "cached, tier not told"];
 
 /// Plots requests, given as their place on `x`, TTFT in seconds, prompt tokens and hit. Each is coloured by where
 /// most of its prompt came from.
@@ -13,7 +13,7 @@ pub fn ttft_by_tier(x: Axis, requests: impl Iterator<Item = (f64, f64, usize, Ca
     for (place, ttft_s, prompt_tokens, cached) in requests {
         let (device, host) = (cached.device.unwrap_or(0), cached.host.unwrap_or(0));
         let total = cached.total.unwrap_or(host);
-        let tokens = [device, host, total.saturating_sub(device + host), prompt_tokens.saturating_sub(total)];
+        let tokens = [device, host, prompt_tokens.saturating_sub(total), total.saturating_sub(device + host)];
         let source = (0..SOURCES.len()).max_by_key(|&source| tokens[source]).unwrap_or(0);
         points[source].push((place, ttft_s * 1e3));
     }

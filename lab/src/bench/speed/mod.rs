@@ -106,7 +106,10 @@ impl Speed {
         // What does not fit is skipped, so only a dummy model, whose context stretches, is told what is needed.
         let stretches = target.as_own().is_some_and(Own::context_stretches);
         let needed = contexts.iter().copied().max().filter(|_| stretches);
-        let session = target.start(needed.unwrap_or(0), Pools::default()).await?;
+        // A GPU pins its whole host tier as it starts, and only a restore needs one.
+        let restored = work.iter().zip(&contexts).filter(|(work, _)| work.kind == Kind::Restore);
+        let host = Some(2 * restored.map(|(_, &context)| context).max().unwrap_or(0));
+        let session = target.start(needed.unwrap_or(0), Pools { device: None, host }).await?;
         let measurer = Measurer::warmed_up(target, session.client(), self.tokens).await?;
 
         let progress = Progress::new("speed", work.len());
@@ -233,8 +236,12 @@ impl Findings for Outcome {
         {
             report.note(note);
         }
-        let rates = self.measurements.iter().map(|one| (one.work.name(), one.median.tokens_per_s));
-        report.plot(Plot::bars("Speed", Axis::log("Tokens a second"), rates));
+        // A restore is so much faster that its bar would flatten the others.
+        let computed = self.measurements.iter().filter(|one| one.work.kind != Kind::Restore);
+        let rates: Vec<_> = computed.map(|one| (one.work.name(), one.median.tokens_per_s)).collect();
+        if !rates.is_empty() {
+            report.plot(Plot::bars("Prefill and decode", Axis::linear("Tokens a second"), rates));
+        }
         if self.ceilings.is_some() {
             let shares =
                 self.measurements.iter().filter_map(|one| Some((one.work.name(), 100.0 * one.share_of_bound?)));

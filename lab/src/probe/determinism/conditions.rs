@@ -124,7 +124,11 @@ impl Trial<'_> {
         let reply = client.complete(&continued).await?;
         let mismatch = evidence::compare(&part(&self.baseline, decoded..decoded + 1), &part(&reply, 0..1));
         let detail = format!("{decoded} decoded tokens were prefilled; {}", tiers(reply.cached));
-        self.record(names[0], Proof::when(!reply.cached.is_hit(), detail), mismatch.map(|found| found.after(decoded)));
+        self.record(
+            names[0],
+            Proof::when(!reply.cached.is_hit() && reply.all_token_ids().is_some(), detail),
+            mismatch.map(|found| found.after(decoded)),
+        );
 
         self.progress.doing(names[1]);
         let scores = client.score(&scoring).await?.filter(|_| !self.baseline.logprobs.is_empty());

@@ -104,7 +104,7 @@ impl Determinism {
         progress.doing("baseline");
         let detail = evidence::negotiate(target, session.client()).await?;
         let subject = cold(&Completion { detail, ..Completion::new(prompt, self.tokens) });
-        let baseline = session.client().complete(&subject).await?;
+        let baseline = evidence::obtain(session.client(), &subject).await?;
         let mut trial = Trial { target, subject, baseline, conditions: Vec::new(), unseen: Vec::new(), progress };
         let mut ended = trial.on_one_server(&session).await;
         let setup = session.stop().await;
