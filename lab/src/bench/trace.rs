@@ -20,6 +20,9 @@ pub struct TraceBench {
     /// A Mooncake or WEKA trace, or a folder of WEKA conversations
     #[arg(long, value_name = "FILE", alias = "file")]
     trace: PathBuf,
+    /// Play one conversation in so many; 1 is all of them
+    #[arg(long, value_name = "N", value_parser = flags::length(1))]
+    sample: Option<usize>,
     /// Play only the first so many requests [default: 100 to 1000]
     #[arg(long, value_name = "N", value_parser = flags::length(1))]
     requests: Option<usize>,
@@ -37,17 +40,20 @@ impl TraceBench {
     /// Plays the trace, and sums it up.
     pub async fn run(&self, target: &Target) -> Result<impl Findings + use<>, LabError> {
         let (trace, pace) = (Trace::read(&self.trace)?, target.pace().await?);
-        let requests =
-            self.requests.unwrap_or((pace as usize / 10).clamp(REQUESTS.0, REQUESTS.1)).min(trace.requests.len());
-        let whole = Replay { requests: Some(requests), ..Replay::default() }.workload(&trace)?;
+        let suited = (pace as usize / 10).clamp(REQUESTS.0, REQUESTS.1);
+        // Conversations come back after minutes, so the start of a busy trace shows hardly any reuse.
+        let busy = self.requests.is_none() && trace.requests.iter().all(|request| request.conversation.is_none());
+        let sample = self.sample.unwrap_or(if busy { (trace.requests.len() / suited).max(1) } else { 1 });
+        let chosen = Replay { sample, requests: self.requests.or(Some(suited)), ..Replay::default() };
+        let whole = chosen.workload(&trace)?;
         // Rounding an answer up may add one token to a context.
         let for_context = whole.longest_context().div_ceil(target.room().saturating_sub(1).max(1));
         let for_time = (distinct_tokens(&whole) / (pace * SECONDS / 2.0)).ceil() as usize;
         let shrink = self.shrink.unwrap_or(for_context.max(for_time).checked_next_power_of_two().unwrap_or(usize::MAX));
         let speedup = self.speedup.unwrap_or((least_seconds(&whole) / SECONDS).ceil().max(1.0));
 
-        let workload = Replay { requests: Some(requests), shrink, speedup }.workload(&trace)?;
-        let sizes = format!("--requests {requests} --shrink {shrink} --speedup {speedup}");
+        let workload = Replay { shrink, speedup, ..chosen }.workload(&trace)?;
+        let sizes = format!("--sample {sample} --requests {} --shrink {shrink} --speedup {speedup}", workload.turns());
         self.load.run(target, Plan { name: "trace", sizes, workload, pools: Pools::default() }).await
     }
 }

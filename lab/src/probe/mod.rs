@@ -9,7 +9,9 @@ use serde::Serialize;
 pub use determinism::Determinism;
 pub use revisit::Revisit;
 
+use crate::flags;
 use crate::report::{Report, Tone};
+use crate::target::Size;
 
 /// What a probe concluded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -26,6 +28,23 @@ pub enum Verdict {
 struct Judgement {
     verdict: Verdict,
     reason: String,
+}
+
+/// How long a probe's documents are.
+#[derive(Debug, Clone, clap::Args)]
+struct SizeFlags {
+    /// The random words in a prompt [default: what suits the context and the device]
+    #[arg(long, value_name = "N", value_parser = flags::length(1))]
+    words: Option<usize>,
+    /// Size a prompt in tokens instead
+    #[arg(long, value_name = "N", conflicts_with = "words", value_parser = flags::length(8))]
+    prompt_tokens: Option<usize>,
+}
+
+impl SizeFlags {
+    fn given(&self) -> Option<Size> {
+        self.words.map(Size::Words).or(self.prompt_tokens.map(Size::Tokens))
+    }
 }
 
 impl Verdict {

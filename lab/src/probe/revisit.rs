@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::evidence::{self, Evidence, Mismatch};
-use super::{Judgement, Verdict};
+use super::{Judgement, SizeFlags, Verdict};
 use crate::client::{Cached, Client, Completion, Detail, Prompt, Reply};
 use crate::report::{Axis, Report, Table, count, figure, or_dash, ttft_by_tier};
 use crate::target::{FORMAT_VERSION, Pools, Setup, Size, Target};
@@ -26,12 +26,8 @@ pub struct Revisit {
     /// How many documents to send before the first two are sent again
     #[arg(long, default_value_t = 5, value_name = "N", value_parser = flags::count(1, 10_000))]
     sessions: usize,
-    /// The random words in each document; the full size is 68000 [default: what suits the context and the device]
-    #[arg(long, value_name = "N", value_parser = flags::length(1))]
-    words: Option<usize>,
-    /// Size the documents in tokens instead
-    #[arg(long, value_name = "N", conflicts_with = "words", value_parser = flags::length(8))]
-    prompt_tokens: Option<usize>,
+    #[command(flatten)]
+    size: SizeFlags,
     /// The exact length of each answer
     #[arg(long, default_value_t = 64, value_name = "N", value_parser = flags::length(1))]
     tokens: usize,
@@ -124,7 +120,7 @@ impl Revisit {
     }
 
     async fn size(&self, target: &Target) -> Result<Size, LabError> {
-        if let Some(size) = self.words.map(Size::Words).or(self.prompt_tokens.map(Size::Tokens)) {
+        if let Some(size) = self.size.given() {
             return Ok(size);
         }
         let in_memory = target.as_own().map_or(usize::MAX, |own| {

@@ -14,7 +14,9 @@ use crate::trace::{Trace, TraceRequest};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Replay {
-    /// Plays only the first so many requests.
+    /// Plays one conversation in so many, which keeps the reuse within each.
+    pub sample: usize,
+    /// Plays only the first so many of their requests.
     pub requests: Option<usize>,
     /// Divides every length by this. What two prompts share stays the same part of them.
     pub shrink: usize,
@@ -24,7 +26,7 @@ pub struct Replay {
 
 impl Default for Replay {
     fn default() -> Self {
-        Self { requests: None, shrink: 1, speedup: 1.0 }
+        Self { sample: 1, requests: None, shrink: 1, speedup: 1.0 }
     }
 }
 
@@ -32,7 +34,8 @@ impl Replay {
     /// A later turn leaves its think time after the previous one has finished. If the trace has no think time for it,
     /// it keeps its recorded distance from the previous turn. A request of no known conversation stands alone.
     pub fn workload(&self, trace: &Trace) -> Result<Workload, LabError> {
-        require(self.shrink > 0 && self.requests != Some(0), "shrink and requests must each be at least 1")?;
+        let counts = [self.sample, self.shrink, self.requests.unwrap_or(1)];
+        require(!counts.contains(&0), "sample, requests and shrink must each be at least 1")?;
         require_positive("the speedup", self.speedup)?;
         let scaled =
             |time: Duration| Duration::try_from_secs_f64(time.as_secs_f64() / self.speedup).unwrap_or(Duration::MAX);
@@ -40,7 +43,7 @@ impl Replay {
         // The trace's blocks keep their ids, which have 32 bits.
         let mut fresh = FreshSegments(u32::MAX.into());
         let (mut conversations, mut latest) = (Vec::new(), HashMap::new());
-        for request in trace.requests.iter().take(self.requests.unwrap_or(usize::MAX)) {
+        for request in self.sampled(trace).take(self.requests.unwrap_or(usize::MAX)) {
             let previous = request.conversation.and_then(|id| latest.get(&id).copied());
             let (index, previous_arrival) = previous.unwrap_or((conversations.len(), request.arrival));
             if previous.is_none() {
@@ -59,6 +62,20 @@ impl Replay {
             });
         }
         Ok(Workload { conversations })
+    }
+
+    /// Where the trace tells no conversations, requests that share their second block count as one. The first block
+    /// would not do, because it is often a system prompt that all share.
+    fn sampled<'a>(&self, trace: &'a Trace) -> impl Iterator<Item = &'a TraceRequest> {
+        let (mut kept, mut groups) = (HashMap::new(), 0..);
+        trace.requests.iter().filter(move |request| {
+            let mut keep_next = || groups.next().is_some_and(|group| group % self.sample == 0);
+            match (request.conversation, request.blocks.get(1).map(|block| block.0)) {
+                (None, None) => keep_next(),
+                (None, second) => *kept.entry((None, second)).or_insert_with(keep_next),
+                (conversation, _) => *kept.entry((conversation, None)).or_insert_with(keep_next),
+            }
+        })
     }
 
     /// A block's scaled length depends on its depth alone, so equal prefixes stay equal even at under a token a block.

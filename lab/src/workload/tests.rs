@@ -108,6 +108,19 @@ fn a_shrunk_trace_shares_what_the_trace_shared() {
 }
 
 #[test]
+fn a_sample_keeps_conversations_whole_whether_or_not_the_trace_names_them() {
+    let mut unnamed = trace(None);
+    unnamed.requests.iter_mut().for_each(|request| request.conversation = None);
+    for trace in [trace(None), unnamed] {
+        let workload = Replay { sample: 2, ..Replay::default() }.workload(&trace).unwrap();
+        assert_eq!(
+            workload.conversations.iter().flat_map(Conversation::prompt_lengths).collect::<Vec<_>>(),
+            [168, 296]
+        );
+    }
+}
+
+#[test]
 fn a_later_turn_waits_for_its_think_time_or_else_keeps_its_distance() {
     for (think, expected) in [(Some(Duration::from_secs(6)), 4), (None, 10)] {
         let workload = Replay { speedup: 2.0, ..Replay::default() }.workload(&trace(think)).unwrap();

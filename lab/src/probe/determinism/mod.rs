@@ -6,7 +6,7 @@ mod engines;
 use serde::Serialize;
 
 use super::evidence::{self, Evidence, Mismatch};
-use super::{Judgement, Verdict};
+use super::{Judgement, SizeFlags, Verdict};
 use crate::client::{Client, Completion, Reply};
 use crate::report::{Report, Table};
 use crate::target::{Pools, Setup, Size, Target};
@@ -21,12 +21,8 @@ const PROMPT_TOKENS: (usize, usize) = (280, 4200);
 /// The determinism probe.
 #[derive(Debug, Clone, clap::Args)]
 pub struct Determinism {
-    /// The length of the prompt [default: what suits the context and the device]
-    #[arg(long, value_name = "N", value_parser = flags::length(8))]
-    prompt_tokens: Option<usize>,
-    /// Size the prompt in random words instead
-    #[arg(long, value_name = "N", conflicts_with = "prompt_tokens", value_parser = flags::length(1))]
-    words: Option<usize>,
+    #[command(flatten)]
+    size: SizeFlags,
     /// The exact length of the answer
     #[arg(long, default_value_t = 24, value_name = "N", value_parser = flags::length(2))]
     tokens: usize,
@@ -131,7 +127,7 @@ impl Determinism {
     }
 
     async fn size(&self, target: &Target) -> Result<Size, LabError> {
-        if let Some(size) = self.words.map(Size::Words).or(self.prompt_tokens.map(Size::Tokens)) {
+        if let Some(size) = self.size.given() {
             return Ok(size);
         }
         let in_time = ((target.pace().await? * SECONDS_PER_PROMPT) as usize).clamp(PROMPT_TOKENS.0, PROMPT_TOKENS.1);
