@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use rekindle_kvcache::Policies;
 use tracing_subscriber::EnvFilter;
 
 use crate::commands;
@@ -35,17 +36,23 @@ enum Command {
     Probe(commands::probe::Args),
     /// Load a server, ours or any other, and report its figures
     Bench(commands::bench::Args),
+    /// Measure a trace's reuse, or its hits under eviction policies, with no model
+    Trace(commands::trace::Args),
+    /// Compare policies over matched seeds, live or in virtual time
+    Study(commands::study::Args),
 }
 
-/// Runs the subcommand that the process's arguments name.
-pub fn run_command_line() -> ExitCode {
+/// Runs the subcommand that the process's arguments name. Wherever a policy is named, it is one of `policies`.
+pub fn run_command_line(policies: &Policies) -> ExitCode {
     let Cli { command } = Cli::parse();
     start_logging(&command);
     let outcome = match command {
-        Command::Serve(args) => commands::serve::run(args),
-        Command::Check(args) => commands::check::run(args),
-        Command::Probe(args) => commands::probe::run(args),
-        Command::Bench(args) => commands::bench::run(args),
+        Command::Serve(args) => commands::serve::run(args, policies),
+        Command::Check(args) => commands::check::run(args, policies),
+        Command::Probe(args) => commands::probe::run(args, policies),
+        Command::Bench(args) => commands::bench::run(args, policies),
+        Command::Trace(args) => commands::trace::run(args, policies),
+        Command::Study(args) => commands::study::run(args, policies),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use rekindle_engine::{EngineConfig, Fault, TierSize};
 use rekindle_kernels::{BackendOptions, DeviceChoice, Quantization};
+use rekindle_kvcache::Policies;
 use rekindle_models::ModelOptions;
 
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-0.6B";
@@ -156,9 +157,10 @@ struct SchedulingArgs {
 }
 
 impl EngineArgs {
-    pub fn config(&self) -> Result<EngineConfig> {
+    pub fn config(&self, policies: &Policies) -> Result<EngineConfig> {
         let Self { model, device, cache, scheduling } = self.clone();
         let mut config = EngineConfig::new(&model.name);
+        config.policies = policies.clone();
         config.max_model_len = model.max_model_len;
         config.backend.quantization = model.quantization;
         model.apply(&mut config.model);

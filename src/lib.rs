@@ -1,8 +1,26 @@
 //! An inference server for Qwen-family models with a paged, two-tier KV cache. The same tokens give the same logits,
 //! bit for bit, whatever the batch or the cache did.
+//!
+//! This library offers two things, and `examples/` has a program for each:
+//! - An [`Engine`] that generates in your process, with no HTTP.
+//! - The [`policy`] traits. A program that registers a policy and calls [`run_command_line`] is all of `rekindle`, with
+//!   that policy too.
 
 mod cli;
 mod commands;
 mod engine_args;
 
 pub use cli::run_command_line;
+pub use rekindle_engine::{
+    CachedTokens, Engine, EngineConfig, EngineError, EngineInfo, Event, Finish, Generation, LogitsDigest, Logprob,
+    PromptReport, ReportOptions, Request, RequestError, Sampling, StartError, StopRules, TierSize, Token,
+    TokenLogprobs,
+};
+
+/// What it takes to write an eviction or a prefetch policy, and to register it by name.
+pub mod policy {
+    pub use rekindle_kvcache::{
+        Block, BlockKey, EvictionPolicy, Fetcher, Hit, Policies, PrefetchPolicy, Ranking, UnknownPolicy, Visit,
+        WorkflowId,
+    };
+}

@@ -21,6 +21,9 @@ use crate::scheduler::{CacheConfig, Progress, Scheduler, SchedulerConfig, Sequen
 use crate::transfers::Transfers;
 use crate::{EngineConfig, EngineError, EngineInfo, Event, StartError, sizing};
 
+/// How often copies that no request waits for are looked at. A new request must not have to wait for them.
+const BACKGROUND_POLL: Duration = Duration::from_micros(200);
+
 pub(crate) enum Command {
     Submit(Box<Submission>),
     Abort(SequenceId),
@@ -83,7 +86,15 @@ impl Worker {
     pub fn run(&mut self, commands: &Receiver<Command>) -> Result<(), EngineError> {
         let mut progress = Progress::Idle;
         loop {
-            let awaited = (progress == Progress::Idle).then(|| commands.recv().unwrap_or(Command::Shutdown));
+            let awaited = match progress {
+                Progress::Idle => Some(commands.recv().unwrap_or(Command::Shutdown)),
+                Progress::AwaitingTransfer if self.scheduler.has_sequences() => {
+                    self.executor.wait_for_transfer()?;
+                    None
+                }
+                Progress::AwaitingTransfer => commands.recv_timeout(BACKGROUND_POLL).ok(),
+                Progress::Computed => None,
+            };
             for command in awaited.into_iter().chain(commands.try_iter()) {
                 match command {
                     Command::Submit(submission) => self.submit(*submission)?,
@@ -99,9 +110,6 @@ impl Worker {
             }
             progress = self.scheduler.step(&mut self.executor)?;
             self.report();
-            if progress == Progress::AwaitingTransfer {
-                self.executor.wait_for_transfer()?;
-            }
         }
     }
 

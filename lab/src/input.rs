@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
-use serde::de::{Error, Unexpected};
-use serde::{Deserialize, Deserializer};
+use serde::de::{DeserializeOwned, Error, Unexpected};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::LabError;
 
@@ -28,6 +28,11 @@ impl TextFile {
         Ok(Self { path: path.to_owned(), text: encoding_rs::UTF_8.decode(&bytes).0.into_owned() })
     }
 
+    /// The whole file as one JSON value.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, LabError> {
+        serde_json::from_str(&self.text).map_err(|error| self.json_error(0, &error))
+    }
+
     /// An error from parsing the text that follows the first `skipped` lines.
     pub fn json_error(&self, skipped: usize, error: &serde_json::Error) -> LabError {
         let (message, place) = (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
@@ -46,7 +51,7 @@ impl TextFile {
 }
 
 /// A whole number of 0 or more, which may be written as a float.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Whole(pub u64);
 
 impl Whole {

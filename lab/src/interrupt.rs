@@ -29,6 +29,10 @@ impl Interrupt {
     pub(crate) fn has_come(&self) -> bool {
         *self.0.borrow()
     }
+
+    pub(crate) async fn comes(&self) {
+        _ = self.0.subscribe().wait_for(|&come| come).await;
+    }
 }
 
 pub(crate) fn conclude(report: &mut Report, unfinished: usize, what: &str) {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use rekindle_kvcache::Policies;
 use rekindle_lab::bench::{self, AgentsBench, MultiRoundBench, Speed, TraceBench};
 
 use super::target::Targeted;
@@ -32,12 +33,12 @@ enum Bench {
     Trace(Targeted<TraceBench>),
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args, policies: &Policies) -> Result<ExitCode> {
     match args.bench {
-        Bench::Speed(args) => args.run(1, Speed::run),
+        Bench::Speed(args) => args.run(policies, 1, Speed::run),
         Bench::MultiRound { audit: Some(file), args } => args.output.present(|| Ok(bench::audit(&file)?)),
-        Bench::MultiRound { audit: None, args } => args.run(usize::MAX, MultiRoundBench::run),
-        Bench::Agents(args) => args.run(usize::MAX, AgentsBench::run),
-        Bench::Trace(args) => args.run(usize::MAX, TraceBench::run),
+        Bench::MultiRound { audit: None, args } => args.run(policies, usize::MAX, MultiRoundBench::run),
+        Bench::Agents(args) => args.run(policies, usize::MAX, AgentsBench::run),
+        Bench::Trace(args) => args.run(policies, usize::MAX, TraceBench::run),
     }
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use rekindle_engine::available_memory;
 use rekindle_kernels::check::Outcome;
 use rekindle_kernels::{Backend, KvDtype};
+use rekindle_kvcache::Policies;
 use rekindle_lab::report::{Report, Table, Tone};
 use rekindle_models::Model;
 use rekindle_models::check::{Comparison, Report as ModelReport};
@@ -25,8 +26,8 @@ pub struct Args {
     engine: EngineArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    let config = args.engine.config()?;
+pub fn run(args: Args, policies: &Policies) -> Result<ExitCode> {
+    let config = args.engine.config(policies)?;
     let backend = Backend::new(&config.backend)?;
     let kv_dtypes = kv_dtypes(&backend, config.kv_dtype)?;
     let model = Model::open(&config.model)?;

@@ -5,4 +5,6 @@ pub mod check;
 mod output;
 pub mod probe;
 pub mod serve;
+pub mod study;
 mod target;
+pub mod trace;

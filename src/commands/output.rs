@@ -1,7 +1,7 @@
 //! How a command hands over its findings: as a table or JSON on standard output, and as a page.
 
 use std::io::{Write, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -21,24 +21,35 @@ pub struct OutputArgs {
 impl OutputArgs {
     /// Runs `work`, but not before the page is known to be writable, and presents what it found.
     pub fn present<F: Findings>(&self, work: impl FnOnce() -> Result<F>) -> Result<ExitCode> {
-        let cannot_write = |path: &PathBuf| format!("cannot write {}", path.display());
-        if let Some(path) = &self.html {
-            let existed = path.exists();
-            std::fs::File::options().create(true).append(true).open(path).with_context(|| cannot_write(path))?;
-            if !existed {
-                std::fs::remove_file(path).with_context(|| cannot_write(path))?;
-            }
-        }
+        self.html.iter().try_for_each(|path| check_writable(path))?;
         let findings = work()?;
-        let mut report = findings.report();
-        let text = if self.json { serde_json::to_string_pretty(&findings)? + "\n" } else { report.to_string() };
+        let text =
+            if self.json { serde_json::to_string_pretty(&findings)? + "\n" } else { findings.report().to_string() };
         stdout().write_all(text.as_bytes()).context("cannot write to standard output")?;
-        if let Some(path) = &self.html {
-            report.fact("Command", command_line(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into())));
-            std::fs::write(path, report.html()?).with_context(|| cannot_write(path))?;
-        }
+        self.html.iter().try_for_each(|path| write_page(path, &findings))?;
         Ok(ExitCode::from(findings.exit_code()))
     }
+}
+
+/// Leaves the file as it was, or absent.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let existed = path.exists();
+    let opened = std::fs::File::options().create(true).append(true).open(path);
+    opened.and_then(|_| if existed { Ok(()) } else { std::fs::remove_file(path) }).with_context(|| cannot_write(path))
+}
+
+pub fn write(path: &Path, text: String) -> Result<()> {
+    std::fs::write(path, text).with_context(|| cannot_write(path))
+}
+
+/// The page also tells the command that made it.
+pub fn write_page(path: &Path, findings: &impl Findings) -> Result<()> {
+    let command = command_line(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()));
+    write(path, findings.report().fact("Command", command).html()?)
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 /// The command as a shell would take it, without the key.

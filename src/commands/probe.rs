@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use rekindle_kvcache::Policies;
 use rekindle_lab::probe::{Determinism, Revisit};
 
 use super::target::Targeted;
@@ -26,9 +27,9 @@ enum Probe {
     Determinism(Targeted<Determinism>),
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args, policies: &Policies) -> Result<ExitCode> {
     match args.probe {
-        Probe::Revisit(args) => args.run(1, Revisit::run),
-        Probe::Determinism(args) => args.run(1, Determinism::run),
+        Probe::Revisit(args) => args.run(policies, 1, Revisit::run),
+        Probe::Determinism(args) => args.run(policies, 1, Determinism::run),
     }
 }

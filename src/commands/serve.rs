@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use rekindle_engine::Engine;
+use rekindle_kvcache::Policies;
 use rekindle_server::{ApiKey, ReasoningFormat, Server, ServerConfig, ToolCallFormat};
 use tokio::sync::oneshot;
 
@@ -47,8 +48,8 @@ struct HttpArgs {
     enable_auto_tool_choice: bool,
 }
 
-pub fn run(Args { engine, http }: Args) -> Result<ExitCode> {
-    let engine_config = engine.config()?;
+pub fn run(Args { engine, http }: Args, policies: &Policies) -> Result<ExitCode> {
+    let engine_config = engine.config(policies)?;
     // The names take every word up to the next flag, and the default model must not stand in for one that they took.
     let has_model = std::env::args_os().any(|word| word == *engine_config.model.model);
     ensure!(has_model || http.served_model_name.len() < 2, "give MODEL before --served-model-name");

@@ -8,6 +8,7 @@ use clap::Args;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rekindle_engine::Engine;
+use rekindle_kvcache::Policies;
 use rekindle_lab::client::Access;
 use rekindle_lab::target::{Hosted, LaunchError, Own, Target};
 use rekindle_lab::workload::Nonce;
@@ -60,13 +61,14 @@ impl<T: Args> Targeted<T> {
     /// Runs work that takes at most `workers` servers, and presents what it found.
     pub fn run<F: Findings>(
         &self,
+        policies: &Policies,
         workers: usize,
         work: impl AsyncFnOnce(&T, &Target) -> Result<F, LabError>,
     ) -> Result<ExitCode> {
         let TargetArgs { url, served_model, api_key, timeout, nonce } = &self.target;
         ensure!(url.len() <= workers, "--url was given {} times, and this command takes at most {workers}", url.len());
         self.output.present(|| {
-            let config = self.engine.config()?;
+            let config = self.engine.config(policies)?;
             let (nonce, seed) = (nonce.as_deref().map_or_else(Nonce::random, Nonce::from), config.model.seed);
             let runtime = tokio::runtime::Runtime::new()?;
             let target = if url.is_empty() {

@@ -6,6 +6,7 @@ mod check;
 mod cuda;
 mod foreign;
 mod harness;
+mod policies;
 mod probes;
 mod serving;
 mod startup;

@@ -177,6 +177,11 @@ impl Scheduler {
         Ok(self.cache.stats().device.cached == 0)
     }
 
+    /// Whether any sequence runs or waits. Without one, a transfer is a prefetch or a store that nobody waits for.
+    pub fn has_sequences(&self) -> bool {
+        !self.running.is_empty() || !self.waiting.is_empty()
+    }
+
     /// The load and the totals.
     pub fn stats(&self) -> SchedulerStats {
         let (running, waiting, cache) = (self.running.len(), self.waiting.len(), self.cache.stats());

@@ -9,7 +9,7 @@ use super::audit::{self, Contaminated};
 use super::rows::{self, Row, Sample};
 use crate::client::{Cached, Detail};
 use crate::driver::{Driver, Occupancy, Played};
-use crate::report::{Axis, Mark, Plot, Report, Table, Tone, count, figure, or_dash, percent, ttft_by_tier};
+use crate::report::{Axis, Report, Table, Tone, count, figure, occupancy, or_dash, percent, ttft_by_tier};
 use crate::target::{Pools, Setup, Target};
 use crate::workload::Workload;
 use crate::{Findings, LabError, Percentiles, interrupt};
@@ -177,18 +177,12 @@ impl Summary {
 
 impl Outcome {
     fn plot(&self, report: &mut Report) {
-        let seconds = || Axis::linear("Seconds into the run");
         let requests = self.played.answered().map(|(record, answer)| {
             (record.sent.as_secs_f64(), answer.ttft.as_secs_f64(), record.prompt_tokens, answer.cached)
         });
-        report.plot(ttft_by_tier(seconds(), requests));
+        report.plot(ttft_by_tier(Axis::linear("Seconds into the run"), requests));
         if !self.occupancy.is_empty() {
-            let tier = |share: fn(&Occupancy) -> Option<f64>| {
-                self.occupancy.iter().filter_map(move |sample| Some((sample.time_s, 100.0 * share(sample)?)))
-            };
-            let plot = Plot::new("Tier occupancy", seconds(), Axis::linear("Percent that holds cached blocks"));
-            let plot = plot.series("device tier", Mark::Line, tier(|sample| Some(sample.device)));
-            report.plot(plot.series("host tier", Mark::Line, tier(|sample| sample.host)));
+            report.plot(occupancy(&self.occupancy));
         }
     }
 }

@@ -78,6 +78,11 @@ impl Plot {
         self.with(name.into(), mark, colour, points)
     }
 
+    /// Adds to the title what the plot is of, where a report has several of a kind.
+    pub fn about(self, subject: &str) -> Self {
+        Self { title: format!("{}: {subject}", self.title), ..self }
+    }
+
     /// One labelled bar for each value.
     pub fn bars(title: impl Into<String>, x: Axis, bars: impl IntoIterator<Item = (String, f64)>) -> Self {
         let (labels, values): (Vec<_>, Vec<_>) = bars.into_iter().unzip();

@@ -1,7 +1,8 @@
-//! The plot of time to first token that probes and benchmarks share.
+//! The plots of the tiers that probes, benchmarks and studies share.
 
 use super::{Axis, Mark, Plot};
 use crate::client::Cached;
+use crate::driver::Occupancy;
 
 /// In the order of their colours, so that the device and the host have the same ones in every plot.
 const SOURCES: [&str; 4] = ["device tier", "host tier", "computed", "cached, tier not told"];
@@ -19,4 +20,18 @@ pub fn ttft_by_tier(x: Axis, requests: impl Iterator<Item = (f64, f64, usize, Ca
     }
     let plot = Plot::new("Time to first token, by where most of the prompt came from", x, Axis::log("TTFT in ms"));
     SOURCES.into_iter().zip(points).fold(plot, |plot, (name, points)| plot.series(name, Mark::Dots, points))
+}
+
+/// Plots how full each tier was.
+pub fn occupancy(samples: &[Occupancy]) -> Plot {
+    let tier = |share: fn(&Occupancy) -> Option<f64>| {
+        samples.iter().filter_map(move |sample| Some((sample.time_s, 100.0 * share(sample)?)))
+    };
+    let plot = Plot::new(
+        "Tier occupancy",
+        Axis::linear("Seconds into the run"),
+        Axis::linear("Percent that holds cached blocks"),
+    );
+    let plot = plot.series(SOURCES[0], Mark::Line, tier(|sample| Some(sample.device)));
+    plot.series(SOURCES[1], Mark::Line, tier(|sample| sample.host))
 }

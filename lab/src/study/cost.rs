@@ -1,0 +1,123 @@
+//! How long a step and a copy take in virtual time, and how that is fitted to `bench speed`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rekindle_engine::executor::Work;
+use serde::{Deserialize, Serialize};
+
+use crate::LabError;
+use crate::error::require;
+use crate::input::TextFile;
+
+/// A step takes a fixed time, and then some for each of its tokens and for what each attends to.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CostModel {
+    pub step_ms: f64,
+    /// For a token that is computed together with others of its sequence.
+    pub prefill_token_ms: f64,
+    /// For each earlier token that such a token attends to.
+    pub prefill_attention_ns: f64,
+    /// For a token that is the only one of its sequence.
+    pub decode_token_ms: f64,
+    pub decode_attention_ns: f64,
+    /// The host link's rate, in each direction.
+    pub link_gb_per_s: f64,
+    pub copy_ms: f64,
+}
+
+/// What is needed of `bench speed --json`.
+#[derive(Deserialize)]
+struct Speed {
+    engine: Option<SpeedEngine>,
+    ceilings: Option<Ceilings>,
+    measurements: Vec<Measurement>,
+}
+
+#[derive(Deserialize)]
+struct SpeedEngine {
+    max_num_batched_tokens: f64,
+}
+
+#[derive(Deserialize)]
+struct Ceilings {
+    copy_bytes_per_s: f64,
+}
+
+#[derive(Deserialize)]
+struct Measurement {
+    kind: String,
+    size: f64,
+    tokens_per_s: f64,
+    mean_depth: f64,
+}
+
+impl CostModel {
+    pub fn checked(self) -> Result<Self, LabError> {
+        let Self { step_ms, prefill_token_ms, prefill_attention_ns, decode_token_ms, decode_attention_ns, .. } = self;
+        let times =
+            [step_ms, prefill_token_ms, prefill_attention_ns, decode_token_ms, decode_attention_ns, self.copy_ms];
+        require(times.iter().all(|time| (0.0..=1e7).contains(time)), "each time must be from 0 to 1e7")?;
+        require((1e-6..=1e6).contains(&self.link_gb_per_s), "link_gb_per_s must be from 1e-6 to 1e6")?;
+        Ok(self)
+    }
+
+    /// Fits a line to decode steps over depth, one over streams, and one to a prefilled token's time over depth.
+    pub fn calibrated(path: &Path) -> Result<Self, LabError> {
+        let Speed { engine: Some(engine), ceilings: Some(ceilings), measurements } = TextFile::read(path)?.json()?
+        else {
+            return Err(LabError::file(path, "it does not tell the link's rate; run `bench speed` without --url"));
+        };
+        let of_kind = |kind: &'static str| measurements.iter().filter(move |measurement| measurement.kind == kind);
+        let fit = |points: Vec<(f64, f64)>| {
+            let message = "it needs prefills of two lengths, decodes at two depths, and a batch";
+            line(&points).ok_or_else(|| LabError::file(path, message))
+        };
+        let (_, attention_ms) = fit(of_kind("decode").map(|one| (one.mean_depth, 1e3 / one.tokens_per_s)).collect())?;
+        let streams = of_kind("decode").map(|one| (1.0, one)).chain(of_kind("batch").map(|batch| (batch.size, batch)));
+        let steps =
+            streams.map(|(streams, one)| (streams, streams * (1e3 / one.tokens_per_s - attention_ms * one.mean_depth)));
+        let (step_ms, decode_token_ms) = fit(steps.collect())?;
+        let prefilled = of_kind("prefill").map(|one| {
+            let steps = (one.size / engine.max_num_batched_tokens).ceil();
+            (one.mean_depth, 1e3 / one.tokens_per_s - step_ms * steps / one.size)
+        });
+        let (prefill_token_ms, prefill_attention_ms) = fit(prefilled.collect())?;
+        let model = Self {
+            step_ms,
+            prefill_token_ms,
+            prefill_attention_ns: prefill_attention_ms * 1e6,
+            decode_token_ms,
+            decode_attention_ns: attention_ms * 1e6,
+            link_gb_per_s: ceilings.copy_bytes_per_s / 1e9,
+            copy_ms: 0.0,
+        };
+        model.checked().map_err(|error| LabError::file(path, format!("no cost model fits it: {error}")))
+    }
+
+    pub fn step(&self, step: &[Work<'_>]) -> Duration {
+        let work_ms = |&Work { start, end, .. }: &Work<'_>| {
+            let (tokens, depth) = ((end - start) as f64, (start + end) as f64 / 2.0);
+            match end - start {
+                1 => self.decode_token_ms + depth * self.decode_attention_ns / 1e6,
+                _ => tokens * (self.prefill_token_ms + depth * self.prefill_attention_ns / 1e6),
+            }
+        };
+        Duration::from_secs_f64((self.step_ms + step.iter().map(work_ms).sum::<f64>()) / 1e3)
+    }
+
+    pub fn copy(&self, bytes: usize) -> Duration {
+        Duration::from_secs_f64(self.copy_ms / 1e3 + bytes as f64 / (self.link_gb_per_s * 1e9))
+    }
+}
+
+/// The intercept and the slope, neither negative, with about the least relative error. It takes two distinct `x`.
+fn line(points: &[(f64, f64)]) -> Option<(f64, f64)> {
+    points.iter().find(|point| point.0 != points[0].0)?;
+    let weighted = |value: &dyn Fn(f64, f64) -> f64| points.iter().map(|&(x, y)| value(x, y) / (y * y)).sum::<f64>();
+    let total = weighted(&|_, _| 1.0);
+    let (mean_x, mean_y) = (weighted(&|x, _| x) / total, weighted(&|_, y| y) / total);
+    let slope = (weighted(&|x, y| (x - mean_x) * (y - mean_y)) / weighted(&|x, _| (x - mean_x).powi(2))).max(0.0);
+    Some(((mean_y - slope * mean_x).max(0.0), slope))
+}

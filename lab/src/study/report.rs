@@ -1,0 +1,224 @@
+//! A study's results for people.
+
+use std::collections::BTreeMap;
+
+use super::Study;
+use super::results::Results;
+use super::statistics::{Estimate, MIN_SEEDS, Summary, mean_figure};
+use crate::client::Cached;
+use crate::report::{
+    Axis, Interval, Mark, Plot, Report, Table, Tone, count, figure, occupancy, or_dash, percent, ttft_by_tier,
+};
+use crate::{Findings, interrupt};
+
+/// A column's heading, the key of its figure in a row, and how the figure's mean is shown.
+type Column = (&'static str, &'static str, fn(f64) -> String);
+
+const CACHE_COLUMNS: [Column; 8] = [
+    ("Hit rate", "prefix_hit_rate", percent),
+    ("On device", "device_hit_rate", percent),
+    ("Evictions", "device_evictions", figure),
+    ("Stored GB", "stored_bytes", |bytes| figure(bytes / 1e9)),
+    ("Restored GB", "restored_bytes", |bytes| figure(bytes / 1e9)),
+    ("Prefetch used", "prefetch_utilization", percent),
+    ("Unused GB", "unused_prefetch_gb", figure),
+    ("Device GB", "mean_hbm_gb", figure),
+];
+
+/// What is needed to repeat the study.
+pub(super) fn facts(study: &Study) -> Vec<(&'static str, String)> {
+    let (engine, seeds) = (&study.engine, &study.seeds);
+    let caveat = if study.fixed.is_some() { "; they only shift the arrivals of one workload" } else { "" };
+    let mut facts = vec![
+        ("Study file", study.file.clone()),
+        ("Model", engine.model.clone()),
+        ("Tiers", format!("{} device blocks, {} host blocks", count(engine.device_blocks), count(engine.host_blocks))),
+        ("Seeds", format!("{} to {}{caveat}", seeds[0], seeds[seeds.len() - 1])),
+    ];
+    if let Ok(serde_json::Value::Object(cost)) = serde_json::to_value(study.cost) {
+        let terms: Vec<_> =
+            cost.iter().map(|(name, value)| format!("{name} {}", or_dash(value.as_f64(), figure))).collect();
+        facts.push(("Cost model", terms.join(", ")));
+    }
+    facts
+}
+
+/// Names a policy only if its interval excludes zero, and there were enough seeds for that to mean something.
+pub(super) fn verdict(results: &Results) -> (Tone, String) {
+    let Results { baseline, metric, .. } = results;
+    let (name, seeds) = (metric.name(), results.seed_runs.len());
+    let differing: Vec<_> = results.policies.iter().filter(|policy| policy.metric_delta.excludes_zero()).collect();
+    let is_better = |policy: &Summary| (policy.metric_delta.mean > 0.0) == metric.is_rate();
+    let (tone, text) = if results.policies.len() == 1 {
+        (Tone::Doubtful, "There is one policy, and so nothing to compare.".to_owned())
+    } else if seeds < MIN_SEEDS {
+        (
+            Tone::Doubtful,
+            format!("No significant difference: that takes {MIN_SEEDS} seeds or more, and this has {seeds}."),
+        )
+    } else if differing.is_empty() {
+        (
+            Tone::Doubtful,
+            format!("No significant difference in {name}: every 95% interval against {baseline} includes zero."),
+        )
+    } else {
+        let finding = |policy: &&Summary| {
+            let (how, size) =
+                (if is_better(policy) { "better" } else { "worse" }, results.scaled(policy.metric_delta).mean.abs());
+            format!("{} is {how} by {} {}", policy.label, figure(size), results.unit())
+        };
+        let findings: Vec<_> = differing.iter().map(finding).collect();
+        let rest = if differing.len() + 1 < results.policies.len() {
+            " The others show no significant difference."
+        } else {
+            ""
+        };
+        let tone = if differing.iter().any(|policy| is_better(policy)) { Tone::Good } else { Tone::Doubtful };
+        (tone, format!("Against {baseline} in {name}, {}.{rest}", findings.join("; ")))
+    };
+    (tone, if results.simulated == Some(true) { format!("Simulated. {text}") } else { text })
+}
+
+impl Results {
+    fn captioned(&self, caption: impl std::fmt::Display) -> String {
+        format!("{caption}{}", if self.simulated == Some(true) { " (simulated)" } else { "" })
+    }
+
+    fn unit(&self) -> &'static str {
+        if self.metric.is_rate() { "points" } else { "ms" }
+    }
+
+    fn scale(&self) -> f64 {
+        if self.metric.is_rate() { 100.0 } else { 1.0 }
+    }
+
+    fn scaled(&self, Estimate { mean, ci95_low, ci95_high }: Estimate) -> Estimate {
+        Estimate { mean: mean * self.scale(), ci95_low: ci95_low * self.scale(), ci95_high: ci95_high * self.scale() }
+    }
+
+    fn deltas(&self, report: &mut Report) {
+        let (name, unit) = (self.metric.name(), self.unit());
+        let caption = self.captioned(format!("Paired difference in {name} from {}, in {unit}", self.baseline));
+        let mut table = Table::new(&caption, ["Policy", "Mean", "95% from", "to"]);
+        let mut intervals = Vec::new();
+        for policy in self.policies.iter().filter(|policy| policy.label != self.baseline) {
+            let Estimate { mean: value, ci95_low: low, ci95_high: high } = self.scaled(policy.metric_delta);
+            table.row([policy.label.clone(), figure(value), figure(low), figure(high)]);
+            intervals.push(Interval { label: policy.label.clone(), low, value, high });
+        }
+        let better = if self.metric.is_rate() { "right" } else { "left" };
+        let axis = Axis::linear(format!("Mean over seeds in {unit}, with its 95% interval; {better} is better"));
+        let title = self.captioned(format!("Each policy against {}: {name}", self.baseline));
+        if !intervals.is_empty() {
+            report.plot(Plot::intervals(title, axis, intervals)).table(table);
+        }
+    }
+
+    fn ttft_table(&self) -> Table {
+        let header =
+            ["Policy", "Mean", "Median", "Worst", "Paired delta", "95% from", "to", "Wins", "Pareto", "Regret", "Rank"];
+        let mut table = Table::new(self.captioned("Each run's p95 TTFT in ms, over seeds"), header);
+        for one in &self.policies {
+            let times = [one.mean_ttft_ms, one.median_ttft_ms, one.worst_seed_ttft_ms];
+            let delta = [one.paired_delta_mean_ms, one.paired_delta_ci95_low_ms, one.paired_delta_ci95_high_ms];
+            let rest = [
+                percent(one.ttft_win_rate),
+                percent(one.pareto_stability),
+                figure(one.mean_oracle_regret_ms),
+                count(one.robust_rank),
+            ];
+            table.row([one.label.clone()].into_iter().chain(times.into_iter().chain(delta).map(figure)).chain(rest));
+        }
+        table
+    }
+
+    fn cache_table(&self) -> Table {
+        let header = ["Policy"].into_iter().chain(CACHE_COLUMNS.map(|column| column.0));
+        let mut table = Table::new(self.captioned("The cache in a mean run"), header);
+        for (index, policy) in self.policies.iter().enumerate() {
+            let cells = CACHE_COLUMNS.map(|(_, key, show)| or_dash(mean_figure(&self.seed_runs, index, key), show));
+            table.row([policy.label.clone()].into_iter().chain(cells));
+        }
+        table
+    }
+
+    fn seeds_plot(&self) -> Plot {
+        let y = Axis::linear(if self.metric.is_rate() { "Percent" } else { "ms" });
+        let plot = Plot::new(
+            self.captioned(format!("Seed by seed: {}", self.metric.name())),
+            Axis::linear("Seed's number"),
+            y,
+        );
+        self.policies.iter().enumerate().fold(plot, |plot, (index, policy)| {
+            let values = self.seed_runs.iter().filter_map(|seed| seed.rows[index].get(self.metric.key()));
+            plot.series(&policy.label, Mark::Line, (1..).map(f64::from).zip(values.map(|value| value * self.scale())))
+        })
+    }
+
+    /// The first seed under the baseline, and under the best-ranked of the others.
+    fn close_ups(&self, report: &mut Report) {
+        let mut runs: Vec<_> = self.policies.iter().zip(&self.samples).collect();
+        runs.sort_by_key(|(policy, _)| (policy.label != self.baseline, policy.robust_rank));
+        for (policy, run) in runs.into_iter().take(2) {
+            let requests = run.served.iter().map(|request| {
+                let (device, host) = (request.device_tokens, request.host_tokens);
+                let cached = Cached { total: Some(device + host), device: Some(device), host: Some(host) };
+                (request.sent.as_secs_f64(), request.ttft.as_secs_f64(), request.prompt_tokens, cached)
+            });
+            let whose = self.captioned(format!("{} on the first seed", policy.label));
+            report.plot(ttft_by_tier(Axis::linear("Seconds into the run"), requests).about(&whose));
+            report.plot(occupancy(&run.occupancy).about(&whose));
+        }
+    }
+
+    fn oracle_note(&self) -> Option<String> {
+        let mut wins = BTreeMap::<&str, usize>::new();
+        for seed in &self.seed_runs {
+            *wins.entry(&seed.oracle.as_ref()?.label).or_default() += 1;
+        }
+        let wins: Vec<_> = wins.iter().map(|(label, seeds)| format!("{label} on {seeds}")).collect();
+        Some(format!(
+            "Regret is the mean distance from each seed's best run, which is a bound and not an optimum. That was {}.",
+            wins.join(", ")
+        ))
+    }
+
+    fn has_failures(&self) -> bool {
+        self.policies.iter().any(|policy| policy.mean_completion_rate.is_some_and(|rate| rate < 1.0))
+    }
+}
+
+impl Findings for Results {
+    fn report(&self) -> Report {
+        let mut report = Report::new(self.captioned(&self.study));
+        for (name, value) in self.facts.iter().cloned().chain(self.device.clone().map(|device| ("Device", device))) {
+            report.fact(name, value);
+        }
+        if !self.policies.is_empty() {
+            self.deltas(&mut report);
+            report.table(self.ttft_table()).table(self.cache_table());
+            self.oracle_note().map(|note| report.note(note));
+            report
+                .note("Each interval is on its own 95%, and tells only how much the seeds differ.")
+                .plot(self.seeds_plot());
+            self.close_ups(&mut report);
+        }
+        report.conclusion(verdict(self).0, &self.conclusion);
+        if self.has_failures() {
+            report.conclusion(Tone::Bad, "Requests failed, and the times leave them out.");
+        } else if self.outputs_identical == Some(false) {
+            report.conclusion(Tone::Bad, "The policies gave different outputs. That is a bug in the engine.");
+        } else if self.outputs_identical == Some(true) {
+            report.conclusion(Tone::Good, "Every policy gave identical output, in every bit of every logit.");
+        }
+        interrupt::conclude(&mut report, self.unfinished_seeds, "seeds");
+        report
+    }
+
+    fn exit_code(&self) -> u8 {
+        match self.unfinished_seeds {
+            0 => u8::from(self.has_failures() || self.outputs_identical == Some(false)),
+            _ => interrupt::EXIT_CODE,
+        }
+    }
+}

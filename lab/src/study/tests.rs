@@ -1,0 +1,231 @@
+use std::path::Path;
+
+use rekindle_kvcache::Policies;
+use serde_json::{Value, json};
+
+use super::cost::CostModel;
+use super::*;
+use crate::Findings;
+
+const STUDY: &str = r#"mode = "virtual"
+seeds = 6
+
+[engine]
+model = "dummy:tiny"
+device_blocks = 24
+host_blocks = 400
+max_num_batched_tokens = 128
+
+[cost]
+step_ms = 2
+prefill_token_ms = 0.01
+prefill_attention_ns = 0
+decode_token_ms = 1
+decode_attention_ns = 0
+link_gb_per_s = 0.001
+copy_ms = 5
+
+[agents]
+rate = 0.05
+duration_s = 200
+role_tokens = [256, 256, 256, 256]
+suffix_tokens = 8
+answer_tokens = 2
+
+[[policy]]
+prefetch = "none"
+
+[[policy]]
+prefetch = "decayed"
+"#;
+
+fn with_file<T>(name: &str, text: &str, read: impl FnOnce(&Path) -> T) -> T {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), text).unwrap();
+    read(&folder.path().join(name))
+}
+
+fn read(text: &str) -> Result<Study, LabError> {
+    let study = with_file("study.toml", text, |path| Study::read(path, &Overrides::default(), &Policies::default()));
+    study.map(|study| Study { file: String::new(), ..study })
+}
+
+fn simulate(text: &str) -> Results {
+    let (study, policies, interrupt) = (read(text).unwrap(), Policies::default(), Interrupt::default());
+    futures::executor::block_on(study.run(&policies, |_| unreachable!("nothing is served"), &interrupt)).unwrap()
+}
+
+fn summarize(saved: &Value) -> Result<Value, LabError> {
+    with_file("study.json", &saved.to_string(), |path| Summarize::default().run(path)).map(|results| json!(results))
+}
+
+#[test]
+fn a_study_file_reads_the_same_however_it_was_saved() {
+    let floats = STUDY.replace("= 6\n", "= 6.0\n").replace("[256, 256", "[2.56e2, 256.0");
+    for text in [format!("\u{feff}{STUDY}"), STUDY.replace('\n', "\r\n\r\n"), floats] {
+        assert_eq!(json!(read(&text).unwrap()), json!(read(STUDY).unwrap()));
+    }
+}
+
+#[test]
+fn a_bad_study_file_is_refused_with_its_line() {
+    let cases = [
+        ("seeds", "seed", "line 2: unknown field `seed`"),
+        ("seeds = 6", "seeds = 6.5", "line 2: invalid type"),
+        ("seeds = 6", "seeds = 0", "line 2: seeds is how many"),
+        ("seeds = 6", "seeds = 6\nbaseline = 'lru'", "line 3: the baseline \"lru\" is none of"),
+        ("seeds = 6", "seeds = 6\nformat_version = 2", "line 3: this version"),
+        ("device_blocks = 24", "device_blocks = 4", "line 4: the longest request has"),
+        ("copy_ms = 5", "copy_ms = nan", "line 10: each time must be"),
+        ("rate = 0.05", "rate = -1", "line 19: the rate must be"),
+        ("answer_tokens", "anser_tokens", "line 24: unknown field `anser_tokens`"),
+        ("answer_tokens = 2", "[multi_round]", "line 24: a study has exactly one of"),
+        ("decayed", "decay", "line 30: there is no prefetch policy named \"decay\"; choose one of: decayed,"),
+        ("decayed", "none", "line 29: two policies are called \"none\""),
+    ];
+    for (right, wrong, expected) in cases {
+        let error = read(&STUDY.replace(right, wrong)).unwrap_err().to_string();
+        assert!(error.contains(&format!("study.toml: {expected}")), "{error}");
+    }
+}
+
+#[test]
+fn every_shipped_study_can_be_read() {
+    let files: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../studies")).unwrap().collect();
+    assert!(!files.is_empty());
+    for file in files {
+        Study::read(&file.unwrap().path(), &Overrides::default(), &Policies::default()).unwrap();
+    }
+}
+
+#[test]
+fn virtual_time_charges_for_steps_and_copies_as_the_cost_model_says() {
+    // Two roles take turns on a device that holds one. A block is 16 KiB.
+    let text = STUDY.replace("= 24", "= 9").replace(
+        "= 200",
+        "= 1\nmax_steps = 6\nsuffix_cv = 0\ntransitions = [[0, 1], [1, 0]]\nshift = 1\ngap_s = 0.1\ngap_cv = 0",
+    );
+    let results = simulate(
+        &text
+            .replace("256, 256, ", "")
+            .replace("rate = 0.05", "rate = 1e-6")
+            .replace("shift = 1", "shifted_transitions = [[0, 1], [1, 0]]"),
+    );
+    let ttfts: Vec<_> = results.samples[0].served.iter().map(|request| request.ttft.as_secs_f64() * 1e3).collect();
+    let copy = |blocks: f64| 5.0 + blocks * 16.384;
+    assert!((ttfts[0] - (3.0 * 2.0 + 264.0 * 0.01)).abs() < 1e-3, "{ttfts:?}");
+    assert!(ttfts[2] > copy(8.0) && ttfts[2] < 2.0 * copy(8.0) + 4.0 * 5.0 + 2.1, "{ttfts:?}");
+}
+
+#[test]
+fn a_simulation_repeats_to_the_bit_and_its_oracle_bounds_every_policy() {
+    let text = STUDY.replace("seeds = 6", "seeds = 2\noracle = true").replace("= 200", "= 400");
+    let results = simulate(&text);
+    assert_eq!(json!(results), json!(simulate(&text)));
+    let regrets = || results.seed_runs.iter().flat_map(|seed| &seed.rows).map(|row| row.oracle_regret_ms.unwrap());
+    assert!(regrets().all(|regret| regret >= 0.0) && regrets().any(|regret| regret > 0.0));
+    assert!(results.seed_runs.iter().any(|seed| seed.oracle.as_ref().unwrap().label.starts_with("clairvoyant")));
+    assert_eq!(summarize(&json!(results)).unwrap()["policies"], json!(results.policies));
+}
+
+#[test]
+fn a_gain_is_named_as_simulated_and_a_label_stays_text() {
+    let text = STUDY.replace("seeds = 6", "seeds = 6\nmetric = 'device_hit_rate'") + "label = '<script>'";
+    let results = simulate(&text);
+    assert!(
+        results.conclusion.starts_with("Simulated. Against none in device hit rate, <script> is better"),
+        "{}",
+        results.conclusion
+    );
+    let page = results.report().html().unwrap();
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
+    assert_eq!(page.matches("<h2>").count(), page.matches("(simulated)</h2>").count() + 1);
+}
+
+#[test]
+fn belady_beats_lru_in_virtual_time() {
+    let text =
+        STUDY.replace("prefetch = \"decayed\"", "eviction = 'belady'").replace("host_blocks = 400", "host_blocks = 0");
+    let results = simulate(&text.replace("seeds = 6", "seeds = 2\nmetric = 'prefix_hit_rate'"));
+    assert!(results.policies[1].metric_delta.ci95_low > 0.1);
+}
+
+/// A seed's rows are the p95 TTFT and the unused prefetch of `a`, `b` and so on.
+fn rows(seeds: &[&[(f64, f64)]]) -> Value {
+    let row = |(&(ttft, unused), label): (&(f64, f64), char)| json!({"label": label, "p95_ttft_ms": ttft, "unused_prefetch_gb": unused});
+    json!({"seed_runs": seeds.iter().map(|seed| json!({"rows": seed.iter().zip('a'..).map(row).collect::<Value>()})).collect::<Value>()})
+}
+
+#[test]
+fn the_statistics_follow_their_definitions() {
+    let seeds = rows(&[
+        &[(10.0, 0.0), (10.0, 1.0), (14.0, 0.0)],
+        &[(20.0, 0.0), (16.0, 1.0), (18.0, 2.0)],
+        &[(60.0, 0.0), (70.0, 1.0), (61.0, 0.0)],
+        &[(30.0, 0.0), (24.0, 1.0), (27.0, 0.5)],
+    ]);
+    let policies = &summarize(&seeds).unwrap()["policies"];
+    for (name, expected) in [
+        ("mean_ttft_ms", [30.0, 30.0, 30.0]),
+        ("median_ttft_ms", [25.0, 20.0, 22.5]),
+        ("worst_seed_ttft_ms", [60.0, 70.0, 61.0]),
+        ("paired_delta_mean_ms", [0.0, 0.0, 0.0]),
+        ("ttft_win_rate", [0.375, 0.625, 0.0]),
+        ("pareto_stability", [1.0, 0.75, 0.25]),
+        ("median_oracle_regret_ms", [2.0, 0.0, 2.5]),
+        ("robust_rank", [2.0, 1.0, 3.0]),
+    ] {
+        assert_eq!([0, 1, 2].map(|policy| policies[policy][name].as_f64().unwrap()), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_winner_needs_an_interval_that_excludes_zero_and_enough_seeds() {
+    let conclusion = |deltas: &[f64]| {
+        let seeds: Vec<_> = (1..)
+            .zip(deltas)
+            .map(|(seed, delta)| [0.0, *delta].map(|delta| (1e3 * f64::from(seed) + delta, 0.0)))
+            .collect();
+        summarize(&rows(&seeds.iter().map(|seed| &seed[..]).collect::<Vec<_>>())).unwrap()["conclusion"].to_string()
+    };
+    assert!(conclusion(&[-3.0, -2.0, -4.0, -1.0, -3.0, -5.0]).contains("b is better by 3.00 ms"));
+    assert!(conclusion(&[3.0, 2.0, 4.0, 1.0, 3.0, 5.0]).contains("b is worse by 3.00 ms"));
+    assert!(conclusion(&[-3.0, -2.0, -4.0, -1.0, 4.0, 3.0]).contains("No significant difference in"));
+    assert!(conclusion(&[-3.0, -2.0, -4.0]).contains("No significant difference: that takes 6 seeds"));
+}
+
+#[test]
+fn rows_that_are_not_matched_or_whose_outputs_differ_are_told() {
+    let error = summarize(&rows(&[&[(1.0, 0.0), (2.0, 0.0)], &[(1.0, 0.0)]])).unwrap_err().to_string();
+    assert!(error.contains("seed_runs[1] must have one row for each"), "{error}");
+    for (second, code) in [("x", 0), ("y", 1)] {
+        let row = |label, digest| json!({"label": label, "p95_ttft_ms": 1, "outputs_digest": digest});
+        let saved = json!({"seed_runs": [{"rows": [row("a", "x"), row("b", second)]}]}).to_string();
+        assert_eq!(with_file("study.json", &saved, |path| Summarize::default().run(path)).unwrap().exit_code(), code);
+    }
+}
+
+#[test]
+fn calibration_finds_the_costs_behind_a_speed_benchmark() {
+    let decode = |kind, size, streams: f64, depth: f64| json!({"kind": kind, "size": size, "mean_depth": depth, "tokens_per_s": streams * 1e3 / (10.0 + streams * (0.5 + depth * 2e-3))});
+    let prefill = |size: f64| {
+        let ms = 10.0 * size / 512.0 + size * (3.0 + size / 2.0 * 1e-4);
+        json!({"kind": "prefill", "size": size, "mean_depth": size / 2.0, "tokens_per_s": size * 1e3 / ms})
+    };
+    let measurements = [
+        prefill(512.0),
+        prefill(4096.0),
+        decode("decode", 0, 1.0, 40.0),
+        decode("decode", 4096, 1.0, 4128.0),
+        decode("batch", 8, 8.0, 40.0),
+    ];
+    let calibrate = |measurements: &[Value]| {
+        let speed = json!({"engine": {"max_num_batched_tokens": 512}, "ceilings": {"copy_bytes_per_s": 7e9}, "measurements": measurements});
+        with_file("speed.json", &speed.to_string(), CostModel::calibrated)
+    };
+    let found = json!(calibrate(&measurements).unwrap());
+    for ((name, value), expected) in found.as_object().unwrap().iter().zip([10.0, 3.0, 100.0, 0.5, 2000.0, 7.0, 0.0]) {
+        assert!((value.as_f64().unwrap() - expected).abs() < 1e-6, "{name} is {value}");
+    }
+    assert!(calibrate(&measurements[1..]).unwrap_err().to_string().contains("prefills of two lengths"));
+}

@@ -1,0 +1,164 @@
+//! A study in virtual time, where a rehearsal tells the future to `belady` and to the oracle's clairvoyant plans.
+
+use std::sync::Arc;
+
+use rekindle_engine::EngineConfig;
+use rekindle_engine::scheduler::{CacheConfig, Scheduler, SchedulerConfig};
+use rekindle_kvcache::{BlockKey, Fetcher, Foresight, Policies, PrefetchPolicy, Visit, WorkflowId};
+use rustc_hash::FxHashMap;
+
+use super::cost::CostModel;
+use super::file::Policy;
+use super::run::Run;
+use super::simulator::{Observer, Simulator};
+use super::{Stage, Study};
+use crate::workload::{Lexicon, Nonce, Workload};
+use crate::{Interrupt, LabError};
+
+const MAX_HORIZON: usize = 5;
+const MAX_ROLES: usize = 3;
+
+/// In each gap, fetch the first `roles` distinct cached prefixes that the workflow's next `horizon` steps will use.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    horizon: usize,
+    roles: usize,
+}
+
+impl Study {
+    pub(super) fn oracle_plans(&self) -> impl Iterator<Item = Plan> {
+        let horizons = (1..=MAX_HORIZON).filter(|_| self.oracle);
+        horizons.flat_map(|horizon| (1..=MAX_ROLES).map(move |roles| Plan { horizon, roles }))
+    }
+}
+
+/// Each workflow's prompts, as keys.
+type Script = FxHashMap<WorkflowId, Vec<Vec<BlockKey>>>;
+
+struct Clairvoyant {
+    plan: Plan,
+    script: Arc<Script>,
+    finished: FxHashMap<WorkflowId, usize>,
+}
+
+impl PrefetchPolicy for Clairvoyant {
+    fn on_finish(&mut self, request: &Visit<'_>, cache: &mut Fetcher<'_>) {
+        let finished = self.finished.entry(request.workflow).or_default();
+        *finished += 1;
+        let mut roles = Vec::new();
+        for keys in self.script[&request.workflow].iter().skip(*finished).take(self.plan.horizon) {
+            let hit = cache.lookup(keys);
+            let role = &keys[..hit.device + hit.host];
+            if roles.len() < self.plan.roles && !role.is_empty() && !roles.contains(&role) {
+                cache.fetch(role);
+                roles.push(role);
+            }
+        }
+    }
+}
+
+/// What a rehearsal has shown. Prompts are the same under every policy, and their order is nearly so.
+#[derive(Default)]
+struct Future {
+    script: Script,
+    /// Each request's conversation and turn.
+    order: Vec<(usize, usize)>,
+}
+
+pub(super) struct VirtualTime<'a> {
+    study: &'a Study,
+    policies: &'a Policies,
+    interrupt: &'a Interrupt,
+    config: EngineConfig,
+    cost: CostModel,
+    block_bytes: usize,
+}
+
+impl<'a> VirtualTime<'a> {
+    pub fn new(study: &'a Study, policies: &'a Policies, interrupt: &'a Interrupt) -> Result<Self, LabError> {
+        let config = study.engine.config()?;
+        let block_bytes = crate::kv_layout(&study.engine.model, config.block_size, config.kv_dtype)?.block_bytes();
+        let cost = study.cost.expect("a study in virtual time has a cost model");
+        Ok(Self { study, policies, interrupt, config, cost, block_bytes })
+    }
+
+    fn simulate(
+        &self,
+        (workload, lexicon): (&Workload, &Lexicon),
+        policy: &Policy,
+        policies: &Policies,
+        observer: Observer<'_>,
+    ) -> Result<Option<Run>, LabError> {
+        let engine = &self.study.engine;
+        let config = SchedulerConfig {
+            block_size: self.config.block_size,
+            max_seqs: self.config.max_num_seqs,
+            token_budget: engine.max_num_batched_tokens,
+            prefix_caching: true,
+        };
+        let (device, host) = ((&*policy.eviction, engine.device_blocks), (&*policy.host_eviction, engine.host_blocks));
+        let scheduler = Scheduler::new(config, CacheConfig { device, host, prefetch: &policy.prefetch, policies })?;
+        Simulator::new(workload, lexicon, scheduler, self.cost, self.block_bytes).play(self.interrupt, observer)
+    }
+
+    fn rehearse(&self, scene: (&Workload, &Lexicon)) -> Result<Future, LabError> {
+        let mut future = Future::default();
+        if self.study.oracle || self.study.policies.iter().any(Policy::needs_foresight) {
+            self.simulate(scene, &Policy::default(), &Policies::default(), &mut |conversation, turn, prompt| {
+                // The cache never supplies a prompt's last token.
+                let blocks = prompt[..prompt.len() - 1].chunks_exact(self.config.block_size);
+                let keys = blocks.scan(BlockKey::root(None), |key, block| {
+                    *key = key.child(block);
+                    Some(*key)
+                });
+                future.script.entry(workflow(scene.0, conversation)).or_default().push(keys.collect());
+                future.order.push((conversation, turn));
+            })?;
+        }
+        Ok(future)
+    }
+}
+
+fn workflow(workload: &Workload, conversation: usize) -> WorkflowId {
+    WorkflowId::named(&workload.conversations[conversation].key)
+}
+
+impl Stage for VirtualTime<'_> {
+    fn device(&self) -> String {
+        "a cost model in virtual time".into()
+    }
+
+    fn block_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
+    /// The oracle's plans evict as the baseline does.
+    async fn play(&self, workload: &Workload, nonce: &Nonce, ended: &mut dyn FnMut(&str, Run)) -> Result<(), LabError> {
+        let scene = (workload, &Lexicon::new(Vec::new(), nonce));
+        let Future { script, order } = self.rehearse(scene)?;
+        let (script, mut policies) = (Arc::new(script), self.policies.clone());
+        let places: FxHashMap<_, _> = order.iter().copied().zip(0..).collect();
+
+        let mut contestants = self.study.policies.clone();
+        let baseline = self.study.policies.iter().find(|policy| policy.label == self.study.baseline);
+        for plan in self.study.oracle_plans() {
+            let (label, script) = (format!("clairvoyant H{}/K{}", plan.horizon, plan.roles), script.clone());
+            policies.register_prefetch(&label, move || Clairvoyant {
+                plan,
+                script: script.clone(),
+                finished: <_>::default(),
+            });
+            contestants.push(Policy { prefetch: label.clone(), label, ..baseline.cloned().unwrap_or_default() });
+        }
+        for policy in &contestants {
+            let prompts = order.iter().map(|&(index, turn)| script[&workflow(workload, index)][turn].iter().copied());
+            let foresight = policy.needs_foresight().then(|| Foresight::new(prompts));
+            foresight.iter().for_each(|foresight| foresight.register(&mut policies));
+            let mut begin =
+                |index, turn, _: &[u32]| foresight.iter().for_each(|foresight| foresight.begin(places[&(index, turn)]));
+            let Some(run) = self.simulate(scene, policy, &policies, &mut begin)? else { break };
+            ended(&policy.label, run);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! `rekindle trace`: a trace's reuse, and its hits under policies, with no model.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use rekindle_kernels::KvDtype;
+use rekindle_kvcache::Policies;
+use rekindle_lab::Interrupt;
+use rekindle_lab::trace::{ReplayFlags, Trace, TraceStats};
+
+use super::output::OutputArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// The sizes of a trace's requests, and what they would reuse if nothing were evicted
+    Stats {
+        /// The hub id, folder or dummy:SHAPE whose KV is measured; no weights are needed
+        #[arg(long, default_value = "dummy:qwen3-0.6b")]
+        model: String,
+        /// float32, float16 or bfloat16 [default: float16]
+        #[arg(long, value_name = "FORMAT")]
+        kv_cache_dtype: Option<KvDtype>,
+        #[command(flatten)]
+        shared: Shared,
+    },
+    /// Serve a trace's prompts one at a time from the server's own cache, and count the hits
+    Replay {
+        #[command(flatten)]
+        flags: ReplayFlags,
+        #[command(flatten)]
+        shared: Shared,
+    },
+}
+
+#[derive(clap::Args)]
+struct Shared {
+    /// A Mooncake trace, a WEKA conversation, or a folder of WEKA conversations
+    file: PathBuf,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: Args, policies: &Policies) -> Result<ExitCode> {
+    match args.action {
+        Action::Stats { model, kv_cache_dtype, shared: Shared { file, output } } => output.present(|| {
+            let trace = Trace::read(&file)?;
+            Ok(TraceStats::new(&file, &trace, &model, rekindle_lab::kv_layout(&model, 32, kv_cache_dtype)?))
+        }),
+        Action::Replay { flags, shared: Shared { file, output } } => output.present(|| {
+            let (trace, runtime) = (Trace::read(&file)?, tokio::runtime::Runtime::new()?);
+            Ok(flags.run(&file, &trace, policies, &Interrupt::on_ctrl_c(&runtime))?)
+        }),
+    }
+}
