@@ -36,6 +36,29 @@ fn both_probes_hold_and_a_corrupt_restore_is_seen() {
 }
 
 #[test]
+fn the_gpu_study_at_a_thirty_second_of_its_size_restores_and_gives_identical_output() {
+    let mut study = include_str!("../../studies/eviction-gpu.toml").to_owned();
+    for (full, small) in [
+        ("[1536, 2048, 3072, 2048, 1536, 3072]", "[48, 64, 96, 64, 48, 96]"),
+        ("device_blocks = 256", "block_size = 16\ndevice_blocks = 12"),
+        ("host_blocks = 56", "host_blocks = 6"),
+        ("suffix_tokens = 256", "suffix_tokens = 8"),
+        ("answer_tokens = 8", "answer_tokens = 2"),
+        ("duration_s = 2", "duration_s = 1"),
+    ] {
+        assert!(study.contains(full), "{full}");
+        study = study.replace(full, small);
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, study).unwrap();
+    let results = crate::probes::findings(&format!("study {} --model dummy:tiny --seeds 1", file.path().display()), 0);
+    assert!(results["device"].as_str().unwrap().contains("CUDA") && results["outputs_identical"] == true);
+    let rows = results["seed_runs"][0]["rows"].as_array().unwrap();
+    assert!(rows.len() == 3 && rows.iter().all(|row| row["device_evictions"] != 0), "{rows:?}");
+    assert!(rows.iter().any(|row| row["restored_bytes"] != 0), "{rows:?}");
+}
+
+#[test]
 fn bench_speed_gives_each_kernel_beside_its_bound() {
     let sizes = "--max-model-len 300 --prefill 64 --depth 0 --streams 2 --restore-words 10 --tokens 8 --repeats 1";
     let findings = findings(&format!("bench speed {sizes} --num-host-blocks 64"), 0);

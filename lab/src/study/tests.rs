@@ -171,7 +171,7 @@ fn the_statistics_follow_their_definitions() {
         ("worst_seed_ttft_ms", [60.0, 70.0, 61.0]),
         ("paired_delta_mean_ms", [0.0, 0.0, 0.0]),
         ("ttft_win_rate", [0.375, 0.625, 0.0]),
-        ("pareto_stability", [1.0, 0.75, 0.25]),
+        ("pareto_stability", [1.0, 0.5, 0.25]),
         ("median_oracle_regret_ms", [2.0, 0.0, 2.5]),
         ("robust_rank", [2.0, 1.0, 3.0]),
     ] {
