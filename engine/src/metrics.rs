@@ -86,7 +86,12 @@ impl Metrics {
         counter(registry, "vllm:generation_tokens", "Generated tokens", self.generation_tokens);
         counter(registry, "rekindle:steps", "Forward passes", steps);
         counter(registry, "rekindle:computed_tokens", "Tokens that went through the model", computed_tokens);
-        counter(registry, "rekindle:requests_aborted", "Requests whose caller left", self.aborted);
+        counter(
+            registry,
+            "rekindle:requests_aborted",
+            "Requests whose caller left, or whose grammar failed",
+            self.aborted,
+        );
         let endings = [("stop", self.ended_by_stop), ("length", self.ended_by_length)];
         counters(registry, "vllm:request_success", "Finished requests", "finished_reason", endings);
         for (name, help, Latency(histogram)) in [

@@ -187,9 +187,9 @@ fn a_model_thinks_freely_before_a_constrained_answer() {
 #[test]
 fn a_grammar_that_proves_too_complex_fails_its_own_request_alone() {
     let server = TestServer::start();
-    // The second item may be any of these objects, and following so many at once is over the limit.
-    let objects: Value = (0..2100).map(|i| json!({"type": "object", "required": [i.to_string()]})).collect();
-    let schema = json!({"type": "array", "prefixItems": [{"const": 1}, {"anyOf": objects}], "minItems": 2});
+    // The second item may be any of these lists, and following so many at once is over the limit.
+    let lists: Value = (0..2100).map(|i| json!({"const": [i]})).collect();
+    let schema = json!({"type": "array", "prefixItems": [{"const": 1}, {"anyOf": lists}], "minItems": 2});
     let request = text(json!({"structured_outputs": {"json": schema}}));
     let message = check(server.request(Method::POST, TEXT).json(&request), 400, None);
     let chunks = server.stream(TEXT, &request);
