@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use rekindle_kvcache::Policies;
-use rekindle_lab::probe::{Determinism, Revisit};
+use rekindle_lab::probe::{Determinism, Revisit, Stream};
 
 use super::target::Targeted;
 
@@ -25,11 +25,15 @@ enum Probe {
     /// Does one prompt get the same bits whatever the batch, the cache and the engine's settings?
     #[command(after_help = EXIT_CODES)]
     Determinism(Targeted<Determinism>),
+    /// How does a tool call arrive, chunk by chunk, and does a marker that is one token come in one piece?
+    #[command(after_help = EXIT_CODES)]
+    Stream(Targeted<Stream>),
 }
 
 pub fn run(args: Args, policies: &Policies) -> Result<ExitCode> {
     match args.probe {
         Probe::Revisit(args) => args.run(policies, 1, Revisit::run),
         Probe::Determinism(args) => args.run(policies, 1, Determinism::run),
+        Probe::Stream(args) => args.run(1, Stream::run),
     }
 }

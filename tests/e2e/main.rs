@@ -10,3 +10,4 @@ mod policies;
 mod probes;
 mod serving;
 mod startup;
+mod stream_probe;

@@ -2,6 +2,7 @@
 
 mod completion;
 mod reply;
+mod transcript;
 mod wire;
 
 use std::error::Error;
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 
 pub use completion::{Completion, Detail, Prompt};
 pub use reply::{Cached, Logprobs, Reply};
+pub use transcript::Piece;
 
 use crate::LabError;
 use crate::error::require;
@@ -107,11 +109,21 @@ impl Client {
         completion: &Completion,
         on_first_token: impl FnOnce(),
     ) -> Result<Reply, LabError> {
-        let body = completion.streamed(&self.model);
+        let mut on_first_token = Some(on_first_token);
+        let notify_once = |reply: &Reply| {
+            if let Some(notify) = on_first_token.take_if(|_| !reply.arrivals.is_empty()) {
+                notify();
+            }
+        };
+        self.stream(completion.streamed(&self.model), notify_once).await
+    }
+
+    /// Shows `on_chunk` the reply so far, after each chunk.
+    async fn stream(&self, body: Vec<u8>, mut on_chunk: impl FnMut(&Reply)) -> Result<Reply, LabError> {
         let mut reply = Reply::new(Instant::now());
         let response = self.send(Method::POST, "/v1/completions", Some(body), None).await?;
         let mut events = response.bytes_stream().eventsource();
-        let (mut on_first_token, mut finished) = (Some(on_first_token), false);
+        let mut finished = false;
         while let Some(event) = events.next().await {
             let data = event.map_err(|error| self.broken_stream(error))?.data;
             if data == "[DONE]" {
@@ -122,9 +134,7 @@ impl Client {
                 return Err(self.protocol(format!("the stream ended in an error: {}", error_message(&data))));
             }
             finished |= chunk.add_to(&mut reply, Instant::now());
-            if let Some(notify) = on_first_token.take_if(|_| !reply.arrivals.is_empty()) {
-                notify();
-            }
+            on_chunk(&reply);
         }
         if finished { Ok(reply) } else { Err(self.protocol("the stream ended before the answer did")) }
     }

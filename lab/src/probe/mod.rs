@@ -3,11 +3,13 @@
 mod determinism;
 mod evidence;
 mod revisit;
+mod stream;
 
 use serde::Serialize;
 
 pub use determinism::Determinism;
 pub use revisit::Revisit;
+pub use stream::Stream;
 
 use crate::flags;
 use crate::report::{Report, Tone};
