@@ -103,6 +103,7 @@ pub(super) struct EngineSettings {
 pub(super) struct TraceSettings {
     /// From the study file's folder.
     path: PathBuf,
+    sample: Option<usize>,
     requests: Option<usize>,
     shrink: Option<usize>,
     speedup: Option<f64>,
@@ -322,9 +323,13 @@ impl Traffic {
         match self {
             Self::Agents(_) => Ok(None),
             Self::MultiRound(rounds) => rounds.workload().map(Some),
-            Self::Trace(TraceSettings { path, requests, shrink, speedup }) => {
-                let replay =
-                    Replay { requests: *requests, shrink: shrink.unwrap_or(1), speedup: speedup.unwrap_or(1.0) };
+            Self::Trace(TraceSettings { path, sample, requests, shrink, speedup }) => {
+                let replay = Replay {
+                    sample: sample.unwrap_or(1),
+                    requests: *requests,
+                    shrink: shrink.unwrap_or(1),
+                    speedup: speedup.unwrap_or(1.0),
+                };
                 replay.workload(&Trace::read(&study.with_file_name("").join(path))?).map(Some)
             }
         }
