@@ -34,6 +34,6 @@ pub fn run(args: Args, policies: &Policies) -> Result<ExitCode> {
     match args.probe {
         Probe::Revisit(args) => args.run(policies, 1, Revisit::run),
         Probe::Determinism(args) => args.run(policies, 1, Determinism::run),
-        Probe::Stream(args) => args.run(1, Stream::run),
+        Probe::Stream(args) => args.run(policies, 1, Stream::run),
     }
 }
