@@ -3,16 +3,14 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Server, run, run_with};
+use crate::harness::{Server, run_with};
+use crate::probes;
 
 const BROKEN_GRAPHS: (&str, &str) = ("EMULATOR_FAIL_GRAPHS", "1");
 
 #[track_caller]
 fn findings(command: &str, code: i32) -> Value {
-    let ended =
-        run(&command.split_whitespace().chain(["dummy:tiny", "--device", "cuda", "--json"]).collect::<Vec<_>>());
-    assert_eq!(ended.code, Some(code), "{command}\n{}{}", ended.stdout, ended.stderr);
-    serde_json::from_str(&ended.stdout).unwrap()
+    probes::findings(&format!("{command} dummy:tiny --device cuda"), code)
 }
 
 fn completion() -> Value {

@@ -18,6 +18,8 @@ __device__ __forceinline__ int index_in_group(int column, int k) {
   return (k / 16 * kLanes + owner) * 8 + column / 8 * 4 + k % 16 / 8 * 2 + k % 2;
 }
 
+__device__ __forceinline__ float from_bf16(bf16 bits) { return __uint_as_float(uint32_t{bits} << 16); }
+
 struct Bf16Weights {
   static constexpr int kGroupBytes = kGroupValues * sizeof(bf16);
 
@@ -26,24 +28,26 @@ struct Bf16Weights {
   }
 
   static __device__ __forceinline__ float value(const uint8_t* group, int column, int k) {
-    return __uint_as_float(uint32_t{reinterpret_cast<const bf16*>(group)[index_in_group(column, k)]} << 16);
+    return from_bf16(reinterpret_cast<const bf16*>(group)[index_in_group(column, k)]);
   }
 };
 
-// Each value is a signed byte, and behind them come 16 scales in f32: those of outputs 0, 8, 1, 9 and so on.
+// Each value is a signed byte, and behind them come 16 scales in bf16: those of outputs 0, 8, 1, 9 and so on. A weight
+// is their product, rounded to bf16.
 struct Int8Weights {
-  static constexpr int kGroupBytes = kGroupValues + kPanelColumns * sizeof(float);
+  static constexpr int kGroupBytes = kGroupValues + kPanelColumns * sizeof(bf16);
 
   static __device__ __forceinline__ uint4 operands(const uint8_t* group, int step) {
     const uint2 bytes = reinterpret_cast<const uint2*>(group)[step * kLanes + lane()];
-    const float2 scales = reinterpret_cast<const float2*>(group + kGroupValues)[fragment_row()];
+    const uint32_t pair = reinterpret_cast<const uint32_t*>(group + kGroupValues)[fragment_row()];
+    const float2 scales = {from_bf16(pair), from_bf16(pair >> 16)};
     return {widen(bytes.x, 0, scales.x), widen(bytes.x, 2, scales.x), widen(bytes.y, 0, scales.y),
             widen(bytes.y, 2, scales.y)};
   }
 
   static __device__ __forceinline__ float value(const uint8_t* group, int column, int k) {
-    const float scale = reinterpret_cast<const float*>(group + kGroupValues)[column % 8 * 2 + column / 8];
-    return static_cast<int8_t>(group[index_in_group(column, k)]) * scale;
+    const float scale = from_bf16(reinterpret_cast<const bf16*>(group + kGroupValues)[column % 8 * 2 + column / 8]);
+    return from_bf16(pack_bf16(static_cast<int8_t>(group[index_in_group(column, k)]) * scale, 0.0f));
   }
 
  private:
