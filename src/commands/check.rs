@@ -34,7 +34,13 @@ pub fn run(args: Args, policies: &Policies) -> Result<ExitCode> {
     tracing::info!("checking the kernels on {}", backend.describe());
     let kernels = rekindle_kernels::check::run(&backend);
     tracing::info!("checking {} against candle-transformers", model.name);
-    let decoder = rekindle_models::check::run(&model, &backend, &kv_dtypes, available_memory())?;
+    let decoder = match rekindle_models::check::run(&model, &backend, &kv_dtypes, available_memory()) {
+        // After a fault on a GPU everything fails, and it is the first kernel to fail that tells why.
+        Err(error) if kernels.iter().any(|outcome| !outcome.passed) => {
+            ModelReport { skipped: vec![format!("the whole model: {error}")], ..ModelReport::default() }
+        }
+        report => report?,
+    };
 
     let findings = Findings { device: backend.describe(), model: model.name, kernels, decoder };
     let text = if args.json { format!("{:#}\n", findings.to_json()) } else { findings.to_report().to_string() };

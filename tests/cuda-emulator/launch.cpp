@@ -81,6 +81,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     const bool grid_fits = grid_x >= 1 && grid_x <= INT32_MAX && grid_y >= 1 && grid_y <= kMaxGridHeight;
     const bool block_fits = block_x >= 1 && block_x <= std::min(function->max_threads, kMaxThreads);
     if (!grid_fits || !block_fits || shared_bytes > function->max_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
+    static uint64_t launches = 0;
+    if (++launches == setting("FAIL_LAUNCH", 0)) fail_device(CUDA_ERROR_ILLEGAL_ADDRESS);
     enqueue(stream, [=, name = function->name, thread = function->bind(arguments[0])] {
       run_grid(name, {grid_x, grid_y, grid_z}, block_x, shared_bytes, thread);
     });

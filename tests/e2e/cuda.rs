@@ -30,7 +30,12 @@ fn both_probes_hold_and_a_corrupt_restore_is_seen() {
     let revisit = "probe revisit --prompt-tokens 300 --tokens 8 --sessions 3";
     assert_eq!(findings(revisit, 0)["requests"][3]["host_cached_tokens"], 288);
     assert_eq!(findings(&format!("{revisit} --inject-fault corrupt-restore"), 1)["verdict"], "violated");
-    assert_eq!(findings("probe determinism --prompt-tokens 301 --tokens 12", 0)["verdict"], "holds");
+    for weights in ["", "--quantization int8"] {
+        assert_eq!(
+            findings(&format!("probe determinism --prompt-tokens 301 --tokens 12 {weights}"), 0)["verdict"],
+            "holds"
+        );
+    }
 }
 
 #[test]
@@ -84,6 +89,16 @@ fn a_fault_on_the_device_fails_the_request_and_ends_the_server() {
     assert!(response.status().is_server_error());
     assert!(response.text().unwrap().contains("CUDA_ERROR_ILLEGAL_ADDRESS"));
     assert_eq!(server.child.wait().unwrap().code(), Some(2));
+}
+
+#[test]
+#[ignore = "needs the emulated driver"]
+fn check_names_the_kernel_that_faulted() {
+    let ended = run_with(&[("EMULATOR_FAIL_LAUNCH", "20")], &["check", "dummy:tiny", "--json"]);
+    assert_eq!(ended.code, Some(1), "{}", ended.stderr);
+    let kernels = &serde_json::from_str::<Value>(&ended.stdout).unwrap()["kernels"];
+    assert_eq!((&kernels[0]["passed"], &kernels[1]["passed"]), (&json!(true), &json!(false)));
+    assert!(kernels[1]["detail"].as_str().unwrap().contains("CUDA_ERROR_ILLEGAL_ADDRESS"), "{}", kernels[1]);
 }
 
 #[test]

@@ -38,13 +38,13 @@ const CASES: [Case; 6] = [
 ];
 
 /// More splits than a GPU merges at once.
-const LONG: Case = Case { heads: 1, kv_heads: 1, head_dim: 64, dtype: KvDtype::BF16, norm: false, len: 2310 };
+const LONG: Case = Case { heads: 1, kv_heads: 1, head_dim: 64, dtype: KvDtype::BF16, norm: false, len: 4170 };
 
 /// Where a step ends, if the sequence is that long: single tokens on either side of each boundary, and odd chunks that
 /// straddle others.
 const CUTS: [usize; 26] = [
-    1, 2, 15, 16, 17, 31, 32, 33, 38, 63, 64, 65, 127, 128, 129, 255, 256, 257, 258, 400, 505, 515, 516, 2300, 2308,
-    2309,
+    1, 2, 15, 16, 17, 31, 32, 33, 38, 63, 64, 65, 127, 128, 129, 255, 256, 257, 258, 400, 505, 515, 516, 4160, 4168,
+    4169,
 ];
 
 pub fn check(backend: &Backend, report: &mut Report) {
@@ -56,6 +56,8 @@ pub fn check(backend: &Backend, report: &mut Report) {
         let Case { heads, kv_heads, head_dim, dtype, len, .. } = case;
         let shape = format!("{heads}/{kv_heads} heads of {head_dim}, {dtype}, {len} tokens");
         let sequence = Sequence::new(backend, case);
+        // Rounding to bf16 hides most differences in the last bit of a sum, so every token has to go through the merge.
+        let short_chunks: Vec<_> = (128..len).step_by(128).collect();
         match sequence.run(32, &[], false) {
             Ok(whole) => {
                 let same = |block_size, cuts, neighbour| identical(&sequence.run(block_size, cuts, neighbour)?, &whole);
@@ -63,6 +65,10 @@ pub fn check(backend: &Backend, report: &mut Report) {
                 report.add("attention: prefill against decode", &shape, same(32, &CUTS, false));
                 report.add("attention: block size 128", &shape, same(128, &[], false));
                 report.add("attention: block size 16, a neighbour", &shape, same(16, &CUTS, true));
+                if backend.device().is_cuda() {
+                    report.add("attention: merged against folded", &shape, same(32, &short_chunks, false));
+                    report.add("attention: a large decode step", &shape, sequence.decodes_at_once(&whole));
+                }
             }
             Err(error) => report.add("rope and attention", &shape, Err(error.into())),
         }
@@ -139,6 +145,17 @@ impl<'a> Sequence<'a> {
             start = end;
         }
         Ok(outputs)
+    }
+
+    /// Computes the last positions again, each as a chunk of its own: more work than a GPU has blocks for at once.
+    fn decodes_at_once(&self, whole: &[f32]) -> Finding {
+        let Case { heads, head_dim, len, .. } = self.case;
+        let blocks: Vec<u32> = (0..len.div_ceil(32) as u32).collect();
+        let pool = KvPool::new(self.backend, self.layout(32), blocks.len(), 0)?;
+        let first = len - (700 / len.div_ceil(256)).min(len - 1);
+        self.step(&pool, &[(0..first, &blocks)])?;
+        let chunks: Vec<_> = (first..len).map(|position| (position..position + 1, blocks.as_slice())).collect();
+        identical(&self.step(&pool, &chunks)?, &whole[first * heads * head_dim..])
     }
 
     fn step(&self, pool: &KvPool, chunks: &[(Range<usize>, &[u32])]) -> Result<Vec<f32>> {

@@ -61,9 +61,6 @@ pub fn check(backend: &Backend, report: &mut Report) {
         ("embed", |layer| layer.embeds(), &CASES[..2]),
     ];
     for (quantization, suffix) in [(None, ""), (Some(Quantization::Int8), " as int8")] {
-        if quantization.is_some() && backend.device().is_cuda() {
-            continue;
-        }
         let backend = backend.with_quantization(quantization);
         for (kernel, check, cases) in checks {
             for case in cases.iter().map(|case| case.on(&backend)) {
@@ -113,7 +110,9 @@ impl<'a> Layer<'a> {
         if backend.quantization().is_some() {
             for run in values.chunks_mut(inputs).flat_map(|row| row.chunks_mut(RUN)) {
                 let (integers, scale) = quantize(run);
-                run.iter_mut().zip(integers).for_each(|(value, integer)| *value = f32::from(integer) * scale);
+                // A GPU rounds each product to bf16 for its tensor cores.
+                let weight = |integer| round(f32::from(integer) * scale, backend.activation_dtype());
+                run.iter_mut().zip(integers).for_each(|(value, integer)| *value = weight(integer));
             }
         }
         let x = random(3, ROWS * inputs, 1.0).into_iter().map(|x| round(x, backend.activation_dtype())).collect();

@@ -47,7 +47,12 @@ impl Report {
             Ok(Evidence { detail, digest }) => (true, detail, digest),
             Err(failure) => (false, failure.to_string(), 0),
         };
-        self.0.push(Outcome { kernel, shape: shape.to_string(), passed, detail, digest });
+        let shape = shape.to_string();
+        if !passed {
+            // Said at once, because a device that has gone wrong may hang or kill the process in a later check.
+            tracing::error!("check failed: {kernel}; {shape}; {detail}");
+        }
+        self.0.push(Outcome { kernel, shape, passed, detail, digest });
     }
 }
 

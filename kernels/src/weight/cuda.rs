@@ -5,13 +5,12 @@
 
 use half::bf16;
 
-use super::Matrix;
-use crate::cpu::Cpu;
-use crate::cuda::{DeviceBuffer, Gpu};
-use crate::{Error, Result};
+use super::{Matrix, Quantization, RUN, quantize};
+use crate::cuda::DeviceBuffer;
+use crate::{Backend, Error, Result};
 
 pub const PANEL: usize = 16;
-pub const GROUP: usize = 32;
+pub const GROUP: usize = RUN;
 const GROUP_VALUES: usize = PANEL * GROUP;
 
 /// Outputs and inputs are padded with zeros to these, the largest that a matmul's tile has.
@@ -26,12 +25,14 @@ const WHAT: &str = "the model's weights";
 #[derive(Clone, Copy)]
 pub enum Format {
     Bf16,
+    Int8,
 }
 
 impl Format {
     pub fn group_bytes(self) -> usize {
         match self {
             Self::Bf16 => GROUP_VALUES * size_of::<bf16>(),
+            Self::Int8 => GROUP_VALUES + PANEL * size_of::<bf16>(),
         }
     }
 
@@ -43,6 +44,14 @@ impl Format {
                 for (k, &value) in values.iter().enumerate() {
                     group.as_chunks_mut().0[index(k)] = bf16::from_f32(value).to_le_bytes();
                 }
+            }
+            Self::Int8 => {
+                let (integers, scale) = quantize(values);
+                for (k, integer) in integers.into_iter().enumerate() {
+                    group[index(k)] = integer as u8;
+                }
+                group[GROUP_VALUES..].as_chunks_mut().0[column % 8 * 2 + column / 8] =
+                    bf16::from_f32(scale).to_le_bytes();
             }
         }
     }
@@ -57,8 +66,12 @@ pub struct Fragments {
 }
 
 impl Fragments {
-    pub(super) fn pack(gpu: &Gpu, cpu: &Cpu, parts: &[Matrix], gated: bool) -> Result<Self> {
-        let (format, inputs) = (Format::Bf16, parts[0].columns);
+    pub(super) fn pack(backend: &Backend, parts: &[Matrix], gated: bool) -> Result<Self> {
+        let (gpu, inputs) = (backend.gpu()?, parts[0].columns);
+        let format = match backend.quantization() {
+            None => Format::Bf16,
+            Some(Quantization::Int8) => Format::Int8,
+        };
         for width in [inputs].into_iter().chain(gated.then_some(parts[0].rows)) {
             if width % WIDTH_UNIT != 0 {
                 let rule = format!("on CUDA a layer's width must be a multiple of {WIDTH_UNIT}");
@@ -75,7 +88,7 @@ impl Fragments {
 
         let panel_bytes = padded_inputs / GROUP * format.group_bytes();
         let mut packed = vec![0; padded_columns / PANEL * panel_bytes];
-        cpu.threads.for_each_chunk(&mut packed, panel_bytes, |panel, bytes| {
+        backend.cpu().threads.for_each_chunk(&mut packed, panel_bytes, |panel, bytes| {
             let mut row = vec![0.0; padded_inputs];
             for column in 0..PANEL {
                 let Some((part, index)) = source(panel * PANEL + column) else { continue };

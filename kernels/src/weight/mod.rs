@@ -50,13 +50,8 @@ impl PackedWeight {
         }
         let outputs = if gated { parts[0].rows } else { parts.iter().map(|part| part.rows).sum() };
         let storage = match backend.device() {
-            candle_core::Device::Cuda(_) if backend.quantization().is_some() => {
-                return Err(crate::Error::Unsupported("--quantization needs --device cpu".into()));
-            }
             #[cfg(feature = "cuda")]
-            candle_core::Device::Cuda(_) => {
-                Storage::Cuda(cuda::Fragments::pack(backend.gpu()?, backend.cpu(), parts, gated)?)
-            }
+            candle_core::Device::Cuda(_) => Storage::Cuda(cuda::Fragments::pack(backend, parts, gated)?),
             _ => Storage::Cpu(Panels::pack(backend.cpu(), parts, gated, backend.quantization())?),
         };
         Ok(Self { inputs, outputs, gated, storage })

@@ -34,7 +34,7 @@ struct Softmax {
   float sum = 0.0f;
 };
 
-// One step of the left fold: takes a split, which holds at least one position, into the total so far.
+// One step of the left fold: takes a split into the total so far. At least one of the two holds a position.
 class Fold {
  public:
   __device__ Fold(Softmax& total, Softmax split) {
@@ -329,7 +329,7 @@ KERNEL(attention_128_wide, 8 * kLanes, AttentionArgs) { attention::attend_to_wor
 // Folds the splits that were computed apart. The grid is [token][head], and a thread takes two dimensions.
 KERNEL(attention_merge, 64, AttentionArgs) {
   using namespace attention;
-  constexpr uint32_t kAhead = 8;  // The fold is serial, so its loads are issued several splits at a time.
+  constexpr uint32_t kAhead = 16;  // The fold is serial, so its loads are issued several splits at a time.
   const Token token = args.batch->tokens()[blockIdx.x];
   if (token.first_partial == kNone) return;
 
@@ -346,7 +346,11 @@ KERNEL(attention_merge, 64, AttentionArgs) {
     }
 #pragma unroll
     for (uint32_t i = 0; i < kAhead; i++) {
-      if (first + i > last_split) break;
+      // Past the last split comes an empty one, which changes no bit. A branch would make each load wait for its turn.
+      if (first + i > last_split) {
+        softmax[i].x = -INFINITY;
+        values[i] = {-0.0f, -0.0f};
+      }
       const Fold fold(total, {softmax[i].x, softmax[i].y});
       out = {fold(out.x, values[i].x), fold(out.y, values[i].y)};
     }

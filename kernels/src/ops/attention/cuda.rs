@@ -21,8 +21,8 @@ const WIDE_WARPS: usize = 8;
 /// step and the tail of a cached prompt.
 const MAX_SPLIT_TOKENS: usize = 128;
 
-/// When the room for partial results runs out, the GPU has plenty to do, and further chunks stay whole.
-const MAX_PARTIAL_BYTES: usize = 64 << 20;
+/// Room for a block's worth of tokens after 100,000 others. A chunk for which none is left stays whole, and is slower.
+const MAX_PARTIAL_BYTES: usize = 256 << 20;
 
 /// The twin of the struct in batch.cuh.
 #[repr(C)]
@@ -43,6 +43,8 @@ pub struct Plan {
     partials: DeviceBuffer,
     partial_capacity: usize,
     partials_used: usize,
+    /// Kept for the single tokens that are still to be added, since one warp would be left with all their context.
+    partials_reserved: usize,
 }
 
 impl Plan {
@@ -56,7 +58,15 @@ impl Plan {
         let partial_capacity =
             limits.max_tokens.saturating_mul(limits.max_len.div_ceil(SPLIT)).min(MAX_PARTIAL_BYTES / each);
         let partials = DeviceBuffer::new(gpu, "attention's buffers", partial_capacity * each)?;
-        Ok(Self { work: Vec::new(), heads, warps: NARROW_WARPS, partials, partial_capacity, partials_used: 0 })
+        Ok(Self {
+            work: Vec::new(),
+            heads,
+            warps: NARROW_WARPS,
+            partials,
+            partial_capacity,
+            partials_used: 0,
+            partials_reserved: 0,
+        })
     }
 
     pub fn begin(&mut self, chunks: &[Chunk]) {
@@ -64,14 +74,21 @@ impl Plan {
         self.warps = if chunks.iter().all(is_narrow) { NARROW_WARPS } else { WIDE_WARPS };
         self.work.clear();
         self.partials_used = 0;
+        self.partials_reserved = chunks.iter().filter(|chunk| chunk.tokens.len() == 1).map(splits).sum();
     }
 
     /// Adds a chunk whose block ids are at the word `table`, and returns the `first_partial` for each of its tokens.
     pub fn add(&mut self, chunk: &Chunk, first_row: usize, table: usize) -> impl Fn(usize) -> u32 + use<> {
         let (tokens, group, first_partial) = (chunk.tokens.len(), self.group(), self.partials_used);
-        let splits = (chunk.start + tokens).div_ceil(SPLIT);
-        let apart =
-            splits > 1 && tokens <= MAX_SPLIT_TOKENS && first_partial + tokens * splits <= self.partial_capacity;
+        let splits = splits(chunk);
+        let reserved = if tokens == 1 {
+            self.partials_reserved -= splits;
+            0
+        } else {
+            self.partials_reserved
+        };
+        let fits = first_partial + tokens * splits + reserved <= self.partial_capacity;
+        let apart = splits > 1 && tokens <= MAX_SPLIT_TOKENS && fits;
         if apart {
             self.partials_used += tokens * splits;
         }
@@ -106,6 +123,10 @@ impl Plan {
         let rows = 2 * 2 * TILE + self.warps * WARP_QUERIES;
         Kernel { name, threads: 32 * self.warps, shared_bytes: rows * self.heads.dim * size_of::<half::bf16>() }
     }
+}
+
+fn splits(chunk: &Chunk) -> usize {
+    (chunk.start + chunk.tokens.len()).div_ceil(SPLIT)
 }
 
 #[repr(C)]

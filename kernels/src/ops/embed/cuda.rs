@@ -17,6 +17,7 @@ pub fn run(op: &Embed, out: Address) -> Result<()> {
     let ((gpu, batch), table) = (op.batch.on_gpu()?, op.table.on_gpu()?);
     let name = match table.format {
         Format::Bf16 => "embed_bf16",
+        Format::Int8 => "embed_int8",
     };
     let args = EmbedArgs {
         batch: batch.contents.address(),

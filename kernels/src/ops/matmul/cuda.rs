@@ -3,6 +3,7 @@
 use super::{Epilogue, Matmul};
 use crate::Result;
 use crate::cuda::{Address, DeviceBuffer, Kernel};
+use crate::error::require;
 use crate::weight::cuda::{Format, GROUP, PANEL};
 
 /// The outputs of one thread block, and the pipeline that feeds it.
@@ -14,6 +15,7 @@ pub struct Tile {
     stages: usize,
     warps: usize,
     bf16: &'static str,
+    int8: &'static str,
 }
 
 macro_rules! tile {
@@ -25,6 +27,7 @@ macro_rules! tile {
             stages: $stages,
             warps: $down * $across,
             bf16: concat!("matmul_bf16_", $rows, "x", $columns),
+            int8: concat!("matmul_int8_", $rows, "x", $columns),
         }
     };
 }
@@ -59,6 +62,7 @@ impl Tile {
         let weights = self.columns / PANEL * (self.depth / GROUP) * format.group_bytes();
         let name = match format {
             Format::Bf16 => self.bf16,
+            Format::Int8 => self.int8,
         };
         Kernel { name, threads: 32 * self.warps, shared_bytes: self.stages * (inputs + weights) }
     }
@@ -78,6 +82,10 @@ struct MatmulArgs {
 
 pub(super) fn run(op: &Matmul, out: Address, x: Address) -> Result<()> {
     let (gpu, weight) = (op.backend.gpu()?, op.weight.on_gpu()?);
+    require!(
+        op.epilogue != Epilogue::Add || op.weight.outputs().is_multiple_of(2),
+        "residuals are added two at a time"
+    );
     let tile = op.backend.only_tile.unwrap_or_else(|| Tile::best(op.rows, weight.columns, gpu.multiprocessors));
     let args = MatmulArgs {
         x,

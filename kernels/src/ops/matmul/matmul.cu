@@ -7,7 +7,7 @@
 
 enum class Epilogue : uint32_t {
   kStore,  // f32
-  kAdd,    // f32, added to what is there
+  kAdd,    // f32, added to what is there. The columns are even in number.
   kGate,   // bf16. A panel is 8 gate outputs and their 8 up outputs, and gives silu(gate) * up.
 };
 
@@ -32,7 +32,8 @@ class Block {
     const Block block(args);
     Sums sums = {};
     block.multiply(sums);
-    block.store(sums);
+#pragma unroll
+    for (int band = 0; band < kWarpBands; band++) block.store(sums[band], band);
   }
 
  private:
@@ -48,7 +49,8 @@ class Block {
   static constexpr int kWarpPanels = kPanels / kWarpsAcross;
   static_assert(kDepthUnit % kDepth == 0 && kDepth % kGroupDepth == 0 && kStages >= 3);
 
-  using Sums = float[kWarpBands][kWarpPanels][2][4];
+  using Band = float[kWarpPanels][2][4];  // 16 rows.
+  using Sums = Band[kWarpBands];
 
   struct Operands {
     uint32_t x[kWarpBands][4];
@@ -87,15 +89,14 @@ class Block {
 
   // The weight is padded to whole tiles, so there are no bounds to mind.
   __device__ __forceinline__ void copy_weights(uint8_t* stage, int k) const {
-    constexpr int kPanelChunks = kPanelBytes / kChunkBytes;
-    const size_t stride = panel_bytes<Weights>(args_.depth);
-    const uint8_t* source = args_.weight + first_panel_ * stride + k / kDepth * kPanelBytes;
+    constexpr int kPanelThreads = kThreads / kPanels;
+    const int panel = threadIdx.x / kPanelThreads % kPanels, first = threadIdx.x % kPanelThreads * kChunkBytes;
+    const uint8_t* source = args_.weight + (first_panel_ + panel) * panel_bytes<Weights>(args_.depth) + first;
+    uint8_t* target = stage + kInputBytes + panel * kPanelBytes + first;
+    source += unsigned(k) / kDepth * kPanelBytes;
 #pragma unroll
-    for (int first = 0; first < kPanels * kPanelChunks; first += kThreads) {
-      const unsigned index = first + threadIdx.x % kThreads;
-      if (index >= kPanels * kPanelChunks) break;
-      copy_async(stage + kInputBytes + index * kChunkBytes,
-                 source + index / kPanelChunks * stride + index % kPanelChunks * kChunkBytes);
+    for (int offset = 0; offset < kPanelBytes; offset += kPanelThreads * kChunkBytes) {
+      if (first + offset < kPanelBytes) copy_async(target + offset, source + offset);
     }
   }
 
@@ -165,59 +166,65 @@ class Block {
     }
   }
 
-  __device__ __forceinline__ void store_pair(int row, int column, float2 pair) const {
-    float* out = static_cast<float*>(args_.out) + size_t(row) * args_.columns + column;
-    if (column < args_.columns) out[0] = pair.x;
-    if (column + 1 < args_.columns) out[1] = pair.y;
-  }
-
-  __device__ __forceinline__ float2 load_pair(int row, int column) const {
-    const float* out = static_cast<const float*>(args_.out) + size_t(row) * args_.columns + column;
-    return {column < args_.columns ? out[0] : 0.0f, column + 1 < args_.columns ? out[1] : 0.0f};
-  }
-
-  __device__ __forceinline__ void store_gated(int row, int column, float2 gate, float2 up) const {
-    if (column >= args_.columns) return;
-    const auto silu = [](float x) { return x * reciprocal(1.0f + power_of_two(-kLog2E * x)); };
-    bf16* out = static_cast<bf16*>(args_.out) + size_t(row) * args_.columns + column;
-    *reinterpret_cast<uint32_t*>(out) = pack_bf16(silu(gate.x) * up.x, silu(gate.y) * up.y);
-  }
-
-  static __device__ __forceinline__ float2 add(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
-
-  // A lane has two columns of each 8. All of a row's loads come before its stores, so that they overlap.
-  __device__ __forceinline__ void store_row(int row, float2 (&pairs)[2 * kWarpPanels]) const {
-    const int panel = first_panel_ + warp_panel_;
-    const int column = panel * kPanelColumns + fragment_column();
+  // Calls `visit(row, panel, sums of its first 8 outputs, sums of its second 8)` for this lane's part of a band: two
+  // neighbouring columns of each.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(Band& sums, int band, Visit visit) const {
 #pragma unroll
-    for (int i = 0; i < 2 * kWarpPanels; i++) {
-      if (args_.bias) pairs[i] = add(pairs[i], *reinterpret_cast<const float2*>(args_.bias + column + 8 * i));
-      if (args_.epilogue == Epilogue::kAdd) pairs[i] = add(pairs[i], load_pair(row, column + 8 * i));
-    }
+    for (int half = 0; half < (kRows < 16 ? 1 : 2); half++) {
 #pragma unroll
-    for (int i = 0; i < kWarpPanels; i++) {
-      if (args_.epilogue == Epilogue::kGate) {
-        store_gated(row, (panel + i) * 8 + fragment_column(), pairs[2 * i], pairs[2 * i + 1]);
-      } else {
-        store_pair(row, column + 16 * i, pairs[2 * i]);
-        store_pair(row, column + 16 * i + 8, pairs[2 * i + 1]);
+      for (int panel = 0; panel < kWarpPanels; panel++) {
+        visit(first_row_ + warp_row_ + band * 16 + half * 8 + fragment_row(), first_panel_ + warp_panel_ + panel,
+              sums[panel][0] + 2 * half, sums[panel][1] + 2 * half);
       }
     }
   }
 
-  __device__ __forceinline__ void store(const Sums& sums) const {
-#pragma unroll
-    for (int band = 0; band < kWarpBands; band++) {
-#pragma unroll
-      for (int half = 0; half < (kRows < 16 ? 1 : 2); half++) {
-        const int row = first_row_ + warp_row_ + band * 16 + half * 8 + fragment_row();
-        float2 pairs[2 * kWarpPanels];
-#pragma unroll
-        for (int i = 0; i < 2 * kWarpPanels; i++) {
-          pairs[i] = {sums[band][i / 2][i % 2][2 * half], sums[band][i / 2][i % 2][2 * half + 1]};
-        }
-        if (row < args_.rows) store_row(row, pairs);
-      }
+  // The same for each pair of sums by itself, with its first column.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each_pair(Band& sums, int band, Visit visit) const {
+    for_each(sums, band, [&](int row, int panel, float* first, float* second) {
+      visit(row, panel * kPanelColumns + fragment_column(), first);
+      visit(row, panel * kPanelColumns + 8 + fragment_column(), second);
+    });
+  }
+
+  static __device__ __forceinline__ void add(float* pair, const float* from) {
+    const float2 values = *reinterpret_cast<const float2*>(from);
+    pair[0] += values.x;
+    pair[1] += values.y;
+  }
+
+  static __device__ __forceinline__ float silu(float x) { return x * reciprocal(1.0f + power_of_two(-kLog2E * x)); }
+
+  // All loads come before any store and without a branch, so that they overlap. Past the edges they are not used.
+  __device__ __forceinline__ void store(Band& sums, int band) const {
+    const int rows = args_.rows, columns = args_.columns;
+    float* out = static_cast<float*>(args_.out);
+    if (args_.bias) for_each_pair(sums, band, [&](int, int column, float* pair) { add(pair, args_.bias + column); });
+    if (args_.epilogue == Epilogue::kAdd) {
+      for_each_pair(sums, band, [&](int row, int column, float* pair) {
+        add(pair, out + size_t(min(row, rows - 1)) * columns + min(column, columns - 2));
+      });
+    }
+
+    if (args_.epilogue == Epilogue::kGate) {
+      for_each(sums, band, [&](int row, int panel, float* gate, float* up) {
+        const int column = panel * 8 + fragment_column();
+        const uint32_t pair = pack_bf16(silu(gate[0]) * up[0], silu(gate[1]) * up[1]);
+        if (row < rows && column < columns)
+          static_cast<uint32_t*>(args_.out)[(size_t(row) * columns + column) / 2] = pair;
+      });
+    } else if (columns % 2 == 0) {
+      for_each_pair(sums, band, [&](int row, int column, float* pair) {
+        if (row < rows && column < columns)
+          *reinterpret_cast<float2*>(out + size_t(row) * columns + column) = {pair[0], pair[1]};
+      });
+    } else {
+      for_each_pair(sums, band, [&](int row, int column, float* pair) {
+        if (row < rows && column < columns) out[size_t(row) * columns + column] = pair[0];
+        if (row < rows && column + 1 < columns) out[size_t(row) * columns + column + 1] = pair[1];
+      });
     }
   }
 };
