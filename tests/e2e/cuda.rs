@@ -104,10 +104,10 @@ fn check_names_the_kernel_that_faulted() {
 #[test]
 #[ignore = "needs the emulated driver"]
 fn auto_takes_the_gpu_if_there_is_one_and_sizes_the_pool_from_its_memory() {
-    let flags = ["--gpu-memory-utilization", "0.5", "--num-host-blocks", "8"];
+    let flags = ["--gpu-memory-utilization", "0.5", "--num-host-blocks", "8", "--max-num-batched-tokens", "16"];
     let log = Server::start_with(&[("EMULATOR_DEVICE_BYTES", "8589934592")], "dummy:tiny", &flags).log();
     let tier = log.lines().find(|line| line.contains("device tier")).unwrap();
-    assert!(log.contains("CUDA device 0 (emulator") && tier.contains("3.9"), "{log}");
+    assert!(log.contains("CUDA device 0 (emulator") && tier.contains("4.00 GiB"), "{log}");
 
     let log = small_server(&[("EMULATOR_DEVICES", "0")], &[]).log();
     assert!(log.contains("sees no GPU") && log.contains("CPU ("), "{log}");
