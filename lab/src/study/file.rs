@@ -94,6 +94,7 @@ pub(super) struct EngineSettings {
     block_size: Option<usize>,
     max_num_seqs: Option<usize>,
     kv_cache_dtype: Option<String>,
+    quantization: Option<String>,
     device: Option<String>,
     threads: Option<usize>,
 }
@@ -311,6 +312,8 @@ impl EngineSettings {
         let dtype = self.kv_cache_dtype.as_deref().filter(|&name| name != "auto");
         config.kv_dtype = dtype.map(str::parse).transpose().map_err(LabError::own)?;
         config.backend.device = self.device.as_deref().unwrap_or("auto").parse().map_err(LabError::own)?;
+        config.backend.quantization =
+            self.quantization.as_deref().map(str::parse).transpose().map_err(LabError::own)?;
         config.backend.threads = self.threads;
         config.check().map_err(LabError::own)?;
         require(u32::try_from(self.device_blocks.max(self.host_blocks)).is_ok(), "a tier has fewer than 2^32 blocks")?;

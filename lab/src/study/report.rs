@@ -176,9 +176,10 @@ impl Results {
         for seed in &self.seed_runs {
             *wins.entry(&seed.oracle.as_ref()?.label).or_default() += 1;
         }
-        let wins: Vec<_> = wins.iter().map(|(label, seeds)| format!("{label} on {seeds}")).collect();
+        let wins: Vec<_> = wins.iter().map(|(label, seeds)| format!("{label} {seeds}")).collect();
         Some(format!(
-            "Regret is the mean distance from each seed's best run, which is a bound and not an optimum. That was {}.",
+            "Regret is the mean distance from each seed's best run, which is a bound and not an optimum. Best on so \
+             many seeds: {}.",
             wins.join(", ")
         ))
     }
@@ -199,7 +200,9 @@ impl Findings for Results {
             report.table(self.ttft_table()).table(self.cache_table());
             self.oracle_note().map(|note| report.note(note));
             report
-                .note("Each interval is on its own 95%, and tells only how much the seeds differ.")
+                .note(
+                    "Intervals cover the spread between seeds alone, and are not corrected for the number of policies.",
+                )
                 .plot(self.seeds_plot());
             self.close_ups(&mut report);
         }
