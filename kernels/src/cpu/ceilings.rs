@@ -6,8 +6,10 @@ use std::time::Instant;
 use super::{Cpu, LANES, Mapping, Simd, TILE_ROWS, vectorized};
 use crate::{Ceilings, Result};
 
+/// What a task reads. It is no power of two, so that its streams fall into different sets of the cache.
+const TASK_BYTES: usize = 8 * 64 * 2001;
 /// Larger than the caches that one engine's threads are likely to have.
-const BUFFER_BYTES: usize = 256 << 20;
+const BUFFER_BYTES: usize = 256 * TASK_BYTES;
 
 pub fn ceilings(cpu: &Cpu) -> Result<Ceilings> {
     let mut buffer = Mapping::new("measuring memory bandwidth", BUFFER_BYTES, 1)?;
@@ -16,7 +18,7 @@ pub fn ceilings(cpu: &Cpu) -> Result<Ceilings> {
     values.fill(1.0);
 
     let memory_bytes_per_s = best_rate(BUFFER_BYTES, || {
-        cpu.threads.for_each_chunk(values, 1 << 18, |_, values| vectorized!(cpu.isa, |s| read(s, values)));
+        cpu.threads.for_each_chunk(values, TASK_BYTES / 4, |_, values| vectorized!(cpu.isa, |s| read(s, values)));
     });
     let (tasks, rounds) = (64 * cpu.threads.count(), 100_000);
     let flops_per_s = best_rate(tasks * rounds * TILE_ROWS * LANES * 2, || {
@@ -37,17 +39,22 @@ fn best_rate(units: usize, mut run: impl FnMut()) -> f64 {
     rates.fold(0.0, f64::max)
 }
 
-/// Reads two halves side by side, since one stream alone leaves some of the bandwidth unused.
+/// Reads eight parts side by side, since fewer streams leave some of the bandwidth unused.
 #[inline(always)]
 fn read<S: Simd>(s: S, values: &[f32]) {
-    let (first, second) = values.split_at(values.len() / 2);
-    let mut sum = s.splat(0.0);
-    for (a, b) in first.as_chunks().0.iter().zip(second.as_chunks().0) {
-        s.prefetch(a.as_ptr().wrapping_add(256).cast());
-        s.prefetch(b.as_ptr().wrapping_add(256).cast());
-        sum = s.add(sum, s.add(s.load(a), s.load(b)));
+    let lines = values.as_chunks().0;
+    let len = lines.len() / 8;
+    let mut sums = [s.splat(0.0); 4];
+    for line in 0..len {
+        for stream in 0..8 {
+            let line = &lines[stream * len + line];
+            s.prefetch(line.as_ptr().wrapping_add(64).cast());
+            sums[stream % 4] = s.add(sums[stream % 4], s.load(line));
+        }
     }
-    black_box(s.sum(sum));
+    for sum in sums {
+        black_box(s.sum(sum));
+    }
 }
 
 #[inline(always)]

@@ -101,6 +101,8 @@ impl Queries<'_> {
         for (page, position) in pages.iter_mut().zip((first_position..self.end()).step_by(PAGE)) {
             // SAFETY: attention writes no page, and by the pool's contract no copy writes to a block in use.
             *page = unsafe { self.pages.page(self.blocks, self.kv_head, position) };
+            // Blocks are scattered, so the hardware cannot guess them. This also overlaps their misses in the TLB.
+            page.iter().step_by(2).take(4).for_each(|group| s.prefetch(std::ptr::from_ref(group).cast()));
         }
         let mut scores = Scores([[0.0; SPLIT]; TILE_ROWS]);
         for first in (self.first_seeing(split)..self.count()).step_by(TILE_ROWS) {
@@ -194,13 +196,14 @@ impl<G: Group> Tile<'_, G> {
     #[inline(always)]
     fn score<S: Simd, const R: usize>(&mut self, s: S, queries: [Query; R]) {
         let rows = queries.map(|query| query.values);
-        for (index, page) in self.pages[..queries[R - 1].visible.div_ceil(PAGE)].iter().enumerate() {
+        let pages = queries[R - 1].visible.div_ceil(PAGE);
+        for (index, page) in self.pages[..pages].iter().enumerate() {
             let keys = &page[..rows[0].len()];
-            // The whole of the next page, values too, since blocks are scattered and the hardware cannot guess.
-            let next = self.pages.get(index + 1).filter(|next| !next.is_empty()).unwrap_or(page).as_ptr();
+            // Each pass fetches what comes next: here the keys two pages on, and this page's first 16 dimensions of values.
+            let (next, values) = (self.pages[(index + 2).min(pages - 1)].as_ptr(), page[keys.len()..].as_ptr());
             let scores = accumulate(s, [[s.splat(0.0)]; R], rows, [keys], |k| {
-                s.prefetch(next.wrapping_add(2 * k).cast());
-                s.prefetch(next.wrapping_add(2 * k + 2).cast());
+                s.prefetch(next.wrapping_add(k).cast());
+                s.prefetch(values.wrapping_add(k % PAGE).cast());
             });
             for (row, [scores]) in self.scores.iter_mut().zip(scores) {
                 row.as_chunks_mut().0[index] = s.store(scores);
@@ -221,7 +224,9 @@ impl<G: Group> Tile<'_, G> {
         while !positions.is_empty() {
             let (page, slot) = (positions.start / PAGE, positions.start % PAGE);
             let values = &self.pages[page][offset + slot..][..positions.len().min(PAGE - slot)];
-            sums = accumulate(s, sums, from_fn(|r| &self.scores[first + r][positions.start..]), [values], |_| ());
+            let weights = from_fn(|r| &self.scores[first + r][positions.start..]);
+            sums =
+                accumulate(s, sums, weights, [values], |k| s.prefetch(values.as_ptr().wrapping_add(PAGE + k).cast()));
             positions.start += values.len();
         }
         sums

@@ -3,12 +3,9 @@
 use std::array::from_fn;
 use std::marker::PhantomData;
 
-use super::{Product, Sums};
+use super::{Product, Sums, prefetch_distance};
 use crate::cpu::{Group, Simd, accumulate};
 use crate::weight::Panels;
-
-/// How far ahead of its use a weight is fetched, in bytes.
-const PREFETCH: usize = 768;
 
 pub struct Float<'a, G> {
     panels: &'a Panels,
@@ -28,11 +25,9 @@ impl<G: Group> Product for Float<'_, G> {
     fn sums<S: Simd, const R: usize, const P: usize>(&self, s: S, first: usize, panels: [usize; P]) -> Sums<S, R, P> {
         let rows = from_fn(|r| &self.x[(first + r) * self.inputs..]);
         let panels = panels.map(|index| self.panels.panel::<G>(index));
-        let ahead = PREFETCH / size_of::<G>();
+        let ahead = prefetch_distance(P) / size_of::<G>();
         accumulate(s, [[s.splat(0.0); P]; R], rows, panels, |k| {
-            // Past its end, each panel runs on into its counterpart among the next `P`.
-            let next = if k + ahead < self.inputs { k + ahead } else { k + ahead + (P - 1) * self.inputs };
-            panels.iter().for_each(|panel| s.prefetch(panel.as_ptr().wrapping_add(next).cast()));
+            panels.iter().for_each(|panel| s.prefetch(panel.as_ptr().wrapping_add(k + ahead).cast()));
         })
     }
 }

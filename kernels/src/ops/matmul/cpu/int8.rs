@@ -8,12 +8,9 @@ use std::array::from_fn;
 
 use bytemuck::Zeroable;
 
-use super::{Product, Sums};
+use super::{Product, Sums, prefetch_distance};
 use crate::cpu::{Cpu, Group, Simd, vectorized};
 use crate::weight::{Int8Run, Panels, RUN, nearest};
-
-/// How far ahead of its use a weight is fetched, in bytes.
-const PREFETCH: usize = 1024;
 
 /// 32 activations of one row.
 #[derive(Clone, Copy, Zeroable)]
@@ -66,10 +63,12 @@ impl Product for Int8<'_> {
         let mut sums = [[s.splat(0.0); P]; R];
         for run in 0..self.runs {
             let x: [_; R] = from_fn(|r| &rows[r][run]);
-            for (p, panel) in panels.iter().enumerate() {
-                let (exact, scales) = (exact_sums(s, x, &panel[run]), panel[run].scales.widen(s));
+            let weights: [_; P] = from_fn(|p| &panels[p][run]);
+            let exact = exact_sums(s, x, weights);
+            for p in 0..P {
+                let scales = weights[p].scales.widen(s);
                 for r in 0..R {
-                    sums[r][p] = s.fma(s.to_floats(exact[r]), s.mul(scales, s.splat(x[r].scale)), sums[r][p]);
+                    sums[r][p] = s.fma(s.to_floats(exact[r][p]), s.mul(scales, s.splat(x[r].scale)), sums[r][p]);
                 }
             }
         }
@@ -79,13 +78,20 @@ impl Product for Int8<'_> {
 
 /// 32 products of 8 and 16 bits cannot overflow 32.
 #[inline(always)]
-fn exact_sums<S: Simd, const R: usize>(s: S, x: [&Activations; R], weights: &Int8Run) -> [S::Integers; R] {
-    let mut sums = [S::Integers::zeroed(); R];
-    for (index, pairs) in weights.integers.iter().enumerate() {
-        s.prefetch(pairs.as_ptr().cast::<u8>().wrapping_add(PREFETCH));
-        let pairs = s.load_pairs(pairs);
-        for r in 0..R {
-            sums[r] = s.add_products(sums[r], pairs, x[r].integers.as_chunks().0[index]);
+fn exact_sums<S: Simd, const R: usize, const P: usize>(
+    s: S,
+    x: [&Activations; R],
+    weights: [&Int8Run; P],
+) -> [[S::Integers; P]; R] {
+    let mut sums = [[S::Integers::zeroed(); P]; R];
+    for index in 0..RUN / 2 {
+        for (p, weights) in weights.iter().enumerate() {
+            let pairs = &weights.integers[index];
+            s.prefetch(pairs.as_ptr().cast::<u8>().wrapping_add(prefetch_distance(P)));
+            let pairs = s.load_pairs(pairs);
+            for r in 0..R {
+                sums[r][p] = s.add_products(sums[r][p], pairs, x[r].integers.as_chunks().0[index]);
+            }
         }
     }
     sums

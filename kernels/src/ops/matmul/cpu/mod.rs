@@ -14,6 +14,14 @@ use crate::weight::{PanelFormat, Panels};
 
 /// The most rows in a task. They stay in the cache while the panels stream past.
 const BAND_ROWS: usize = 16 * TILE_ROWS;
+/// The most pairs of panels that a lone row reads side by side. It waits on memory alone, and a core reads several
+/// streams faster than one.
+const STREAMED_PAIRS: usize = 3;
+
+/// How many bytes ahead of its use a weight is fetched, when this many panels are read side by side.
+const fn prefetch_distance(panels: usize) -> usize {
+    if panels <= 2 { 1024 } else { 2048 / panels }
+}
 
 /// The arithmetic for one format of weights.
 trait Product: Sync {
@@ -42,12 +50,33 @@ struct Job<'a> {
 impl Job<'_> {
     fn run(&self, product: &impl Product) {
         let (cpu, rows, pairs) = (self.op.backend.cpu(), self.op.rows, self.panels.pairs);
+        if rows == 1 {
+            // As many tasks for each thread, and nearly as many pairs in each task.
+            let tasks = pairs.div_ceil(STREAMED_PAIRS).next_multiple_of(cpu.threads.count()).min(pairs);
+            return cpu.threads.run(tasks, |task| {
+                let first = task * pairs / tasks;
+                vectorized!(cpu.isa, |s| match (task + 1) * pairs / tasks - first {
+                    1 => self.lone_row::<_, 2>(s, product, first),
+                    2 => self.lone_row::<_, 4>(s, product, first),
+                    _ => self.lone_row::<_, { 2 * STREAMED_PAIRS }>(s, product, first),
+                })
+            });
+        }
         let bands = rows.div_ceil(BAND_ROWS);
         let band_rows = rows.div_ceil(bands.max(1)).next_multiple_of(TILE_ROWS);
         cpu.threads.run(bands * pairs, |task| {
             let first = task / pairs * band_rows;
             vectorized!(cpu.isa, |s| self.band(s, product, first..rows.min(first + band_rows), task % pairs));
         });
+    }
+
+    /// One task: the only row times `P` panels.
+    #[inline(always)]
+    fn lone_row<S: Simd, const P: usize>(&self, s: S, product: &impl Product, first_pair: usize) {
+        let [sums] = product.sums::<S, 1, P>(s, 0, std::array::from_fn(|p| 2 * first_pair + p));
+        for (pair, &sums) in (first_pair..).zip(sums.as_chunks().0) {
+            self.finish(s, 0, pair, sums);
+        }
     }
 
     /// One task: some rows times one pair of panels.
