@@ -1,6 +1,7 @@
 """Starts servers on loopback for the scripts that measure them."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,6 +17,9 @@ START_SECONDS = 600
 
 # A proxy in the environment is not meant for loopback.
 http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+# Exiting by an exception stops the servers too.
+signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def rekindle() -> str:
