@@ -12,9 +12,9 @@ mod engine_args;
 
 pub use cli::run_command_line;
 pub use rekindle_engine::{
-    CachedTokens, Engine, EngineConfig, EngineError, EngineInfo, Event, Finish, Generation, LogitsDigest, Logprob,
-    PromptReport, ReportOptions, Request, RequestError, Sampling, StartError, StopRules, TierSize, Token,
-    TokenLogprobs,
+    CachedTokens, Engine, EngineConfig, EngineError, EngineInfo, Event, Finish, Generation, Grammar, GrammarError,
+    LogitsDigest, Logprob, Pattern, PromptReport, ReportOptions, Request, RequestError, Sampling, StartError,
+    StopRules, TierSize, Token, TokenLogprobs,
 };
 
 /// What it takes to write an eviction or a prefetch policy, and to register it by name.

@@ -8,8 +8,8 @@ use crate::{EngineConfig, StartError, TierSize};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
-/// Tokens in a step, unless the settings say otherwise. Each is enough for the matmuls to reach their full rate; more
-/// would only make running requests wait longer for a long prompt.
+/// Tokens in a step, unless the settings say otherwise. A larger step reads the weights less often, and makes running
+/// requests wait longer for a long prompt.
 const CPU_TOKEN_BUDGET: usize = 512;
 const GPU_TOKEN_BUDGET: usize = 2048;
 

@@ -22,7 +22,8 @@ use crate::options::{Options, UsageReports};
 use crate::usage::{Meter, Outcome, Usage};
 pub(crate) use chat::ChatWriter;
 pub(crate) use text::TextWriter;
-use writer::{Form, PromptFields, Writer};
+pub(crate) use writer::Writer;
+use writer::{Form, PromptFields};
 
 /// A request whose choices the engine is generating. Dropping it aborts them.
 pub(crate) struct Reply<W> {

@@ -1,15 +1,8 @@
 //! `/v1/chat/completions`.
 
-use std::sync::Arc;
-
-use axum::Extension;
-use axum::body::Body;
-use axum::extract::State;
-use axum::response::Response;
-
 use crate::access::Arrival;
 use crate::app::App;
-use crate::body::{Fields, with_fields};
+use crate::body::Fields;
 use crate::constraint;
 use crate::conversation::Conversation;
 use crate::error::{ApiError, ApiResult};
@@ -20,15 +13,7 @@ use crate::parsers::{Parser, Thinking};
 use crate::reply::{ChatWriter, Reply};
 use crate::tools::{ToolChoice, Tools};
 
-pub(super) async fn complete(
-    State(app): State<Arc<App>>,
-    Extension(arrival): Extension<Arrival>,
-    body: Body,
-) -> ApiResult<Response> {
-    with_fields(app, body, |app, fields| start(app, fields, arrival)).await?.send().await
-}
-
-fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<ChatWriter>> {
+pub(super) fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<ChatWriter>> {
     let model = app.model();
     let options = Options::read(fields)?;
     if fields.get("echo")? == Some(true) {

@@ -1,15 +1,8 @@
 //! `/v1/completions`.
 
-use std::sync::Arc;
-
-use axum::Extension;
-use axum::body::Body;
-use axum::extract::State;
-use axum::response::Response;
-
 use crate::access::Arrival;
 use crate::app::App;
-use crate::body::{Fields, with_fields};
+use crate::body::Fields;
 use crate::constraint;
 use crate::error::{ApiError, ApiResult};
 use crate::limits;
@@ -26,15 +19,7 @@ enum Prompt {
     Ids(Vec<u32>),
 }
 
-pub(super) async fn complete(
-    State(app): State<Arc<App>>,
-    Extension(arrival): Extension<Arrival>,
-    body: Body,
-) -> ApiResult<Response> {
-    with_fields(app, body, |app, fields| start(app, fields, arrival)).await?.send().await
-}
-
-fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<TextWriter>> {
+pub(super) fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<TextWriter>> {
     let options = Options::read(fields)?;
     let echo = fields.get("echo")?.unwrap_or(false);
     let add_special_tokens = fields.get("add_special_tokens")?.unwrap_or(true);

@@ -7,19 +7,23 @@ mod tokenize;
 
 use std::sync::Arc;
 
-use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Router};
 
-use crate::access::{self, ApiKey};
+use crate::access::{self, ApiKey, Arrival};
 use crate::app::App;
-use crate::error::ApiError;
+use crate::body::{Fields, with_fields};
+use crate::error::{ApiError, ApiResult};
+use crate::reply::{Reply, Writer};
 
 pub(crate) fn router(app: Arc<App>, keys: Vec<ApiKey>) -> Router {
     Router::new()
-        .route("/v1/chat/completions", post(chat::complete))
-        .route("/v1/completions", post(completions::complete))
+        .route("/v1/chat/completions", generating(chat::start))
+        .route("/v1/completions", generating(completions::start))
         .route("/v1/models", get(status::models))
         .route("/v1/models/{*name}", get(status::model))
         .route("/tokenize", post(tokenize::tokenize))
@@ -33,6 +37,13 @@ pub(crate) fn router(app: Arc<App>, keys: Vec<ApiKey>) -> Router {
         .with_state(app)
         .layer(from_fn_with_state(Arc::from(keys), access::authorize))
         .layer(from_fn(access::identify))
+}
+
+/// A route that runs `start` off the async workers, and sends the reply that it gives.
+fn generating<W: Writer>(start: fn(&App, &Fields<'_>, Arrival) -> ApiResult<Reply<W>>) -> MethodRouter<Arc<App>> {
+    post(move |State(app), Extension(arrival), body: Body| async move {
+        with_fields(app, body, move |app, fields| start(app, fields, arrival)).await?.send().await
+    })
 }
 
 async fn unknown_route(uri: Uri) -> ApiError {
