@@ -4,21 +4,24 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures::StreamExt;
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use serde::Serialize;
 
-use crate::Progress;
-use crate::client::{Cached, Client, Completion, Detail, Prompt, Reply};
+use crate::client::{Cached, Client, Completion, Detail, Metrics, Prompt, Reply};
 use crate::prefixes::{Chain, Prefixes};
+use crate::routing::{Router, Routing};
 use crate::workload::{Conversation, Lexicon, Segment, SegmentId, Turn, Workload};
+use crate::{LabError, Progress};
 
 /// The tiers are read this often at first, and ever less often in a long run.
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 
 /// What to play, and against whom.
 pub struct Driver<'a> {
-    /// The workers, among which conversations take turns.
+    /// The workers.
     pub clients: &'a [Client],
+    pub routing: Routing,
     pub workload: &'a Workload,
     pub lexicon: &'a Lexicon,
     /// With digests, [`Played::outputs_digest`] covers every bit of every logit.
@@ -59,12 +62,23 @@ pub struct Answer {
     pub ttft: Duration,
     /// The times between its tokens.
     pub gaps: Vec<Duration>,
+    pub time_per_token: Option<Duration>,
     pub tokens: usize,
     pub cached: Cached,
-    /// Empty if the server gives none.
-    pub token_ids: Vec<u32>,
     /// A hash of its text, its ids and, if they were asked for, its logits digests.
     pub digest: blake3::Hash,
+}
+
+/// A request that succeeded, as far as virtual time can tell of one too.
+#[derive(Debug, Clone)]
+pub struct Served {
+    pub worker: usize,
+    pub sent: Duration,
+    pub ttft: Duration,
+    pub ended: Duration,
+    pub prompt_tokens: usize,
+    pub ceiling_tokens: usize,
+    pub cached: Cached,
 }
 
 /// The share of each tier that held cached blocks at one time, over all workers.
@@ -80,6 +94,7 @@ struct Run<'a> {
     driver: &'a Driver<'a>,
     start: Instant,
     sent: RefCell<Prefixes>,
+    router: RefCell<Router>,
     records: RefCell<Vec<Record>>,
     progress: Progress,
 }
@@ -87,9 +102,11 @@ struct Run<'a> {
 impl Driver<'_> {
     /// Plays until every turn has ended or `stop` resolves. A request that fails is recorded, and its conversation goes on.
     pub async fn play(&self, stop: impl Future) -> Played {
+        let metrics = join_all(self.clients.iter().map(Client::metrics)).await;
+        let router = Router::new(self.routing, metrics.iter().map(Metrics::cache_tokens)).into();
         let (started, start) = (SystemTime::now(), Instant::now());
         let progress = Progress::new("requests", self.workload.turns());
-        let run = Run { driver: self, start, sent: RefCell::default(), records: RefCell::default(), progress };
+        let run = Run { driver: self, start, sent: RefCell::default(), router, records: RefCell::default(), progress };
         let conversations = self.workload.conversations.iter().enumerate();
         let conversations: FuturesUnordered<_> = conversations.map(|(index, one)| run.converse(index, one)).collect();
         let mut occupancy = Vec::new();
@@ -123,7 +140,7 @@ impl Run<'_> {
         let (prompt_tokens, chain) = (tokens.len(), Chain::of(tokens));
         let ceiling_tokens = self.sent.borrow().longest(&chain, 1);
         self.sent.borrow_mut().insert(&chain);
-        let worker = conversation % self.driver.clients.len();
+        let worker = self.router.borrow_mut().route(conversation, &chain);
         let client = &self.driver.clients[worker];
         let completion = Completion {
             detail: self.driver.detail,
@@ -132,11 +149,13 @@ impl Run<'_> {
         };
 
         let sent = self.start.elapsed();
-        let reply = client.complete(&completion).await;
+        let reply = client.complete_with(&completion, || self.router.borrow_mut().prefilled(conversation)).await;
         let ended = self.start.elapsed();
         let reusable_tokens = self.sent.borrow().longest(&chain, 2);
         tokens.extend(self.answer_ids(client, reply.as_ref().ok(), turn).await);
-        self.sent.borrow_mut().insert(&Chain::of(tokens));
+        let chain = Chain::of(tokens);
+        self.sent.borrow_mut().insert(&chain);
+        self.router.borrow_mut().ended(conversation, &chain);
         let answer = reply.map(|reply| Answer::of(&reply)).map_err(|error| error.to_string());
         Record {
             conversation,
@@ -165,7 +184,7 @@ impl Run<'_> {
     /// Never resolves.
     async fn watch_tiers(&self, samples: &mut Vec<Occupancy>) {
         loop {
-            let metrics = futures::future::join_all(self.driver.clients.iter().map(Client::metrics)).await;
+            let metrics = join_all(self.driver.clients.iter().map(Client::metrics)).await;
             let total = |name, tier| metrics.iter().map(|one| one.sum(name, tier)).sum::<Option<f64>>();
             let share = |tier| {
                 let capacity = total("rekindle:kv_capacity_blocks", tier).filter(|&blocks| blocks > 0.0)?;
@@ -184,10 +203,10 @@ impl Answer {
         let content = format!("{:?}{:?}{:?}", reply.text, reply.token_ids, reply.digests);
         Self {
             ttft: reply.ttft(),
-            gaps: reply.arrivals.windows(2).map(|pair| pair[1] - pair[0]).collect(),
+            gaps: reply.gaps().collect(),
+            time_per_token: reply.time_per_token(),
             tokens: reply.tokens(),
             cached: reply.cached,
-            token_ids: reply.token_ids.clone(),
             digest: blake3::hash(content.as_bytes()),
         }
     }
@@ -196,10 +215,12 @@ impl Answer {
     pub fn generation_time(&self) -> Duration {
         self.gaps.iter().sum()
     }
+}
 
-    /// The mean time for each token after the first, if there was one.
-    pub fn time_per_token(&self) -> Option<Duration> {
-        self.generation_time().checked_div(self.tokens.saturating_sub(1) as u32)
+impl Served {
+    /// The time from its departure to its last token.
+    pub fn latency(&self) -> Duration {
+        self.ended - self.sent
     }
 }
 
@@ -207,6 +228,32 @@ impl Played {
     /// The requests that succeeded.
     pub fn answered(&self) -> impl Iterator<Item = (&Record, &Answer)> + Clone {
         self.records.iter().filter_map(|record| Some((record, record.answer.as_ref().ok()?)))
+    }
+
+    /// The same, without their answers.
+    pub fn served(&self) -> Vec<Served> {
+        let served = |(&Record { worker, sent, ended, prompt_tokens, ceiling_tokens, .. }, answer): (_, &Answer)| {
+            Served { worker, sent, ttft: answer.ttft, ended, prompt_tokens, ceiling_tokens, cached: answer.cached }
+        };
+        self.answered().map(served).collect()
+    }
+
+    /// The worker of each request that failed.
+    pub fn failed(&self) -> Vec<usize> {
+        self.records.iter().filter(|record| record.answer.is_err()).map(|record| record.worker).collect()
+    }
+
+    /// Why the first of them failed.
+    pub fn first_error(&self) -> Option<&str> {
+        self.records.iter().find_map(|record| record.answer.as_ref().err().map(String::as_str))
+    }
+
+    /// Refuses a run that has failures and nothing else to report.
+    pub fn require_an_answer(&self) -> Result<(), LabError> {
+        match (self.answered().next(), self.first_error()) {
+            (None, Some(error)) => Err(LabError::AllFailed(error.to_owned())),
+            _ => Ok(()),
+        }
     }
 
     /// A hash of all answers. Two runs with one nonce share it if, and only if, their answers were the same.

@@ -24,6 +24,7 @@ pub mod probe;
 mod progress;
 mod quantile;
 pub mod report;
+mod routing;
 pub mod study;
 pub mod target;
 pub mod trace;
@@ -34,6 +35,7 @@ pub use footprint::kv_layout;
 pub use interrupt::Interrupt;
 pub use progress::Progress;
 pub use quantile::{Percentiles, quantile};
+pub use routing::Routing;
 
 /// What a command found. It serializes as the command's JSON.
 pub trait Findings: serde::Serialize {

@@ -9,7 +9,21 @@ use rekindle_lab::bench::{self, AgentsBench, MultiRoundBench, Speed, TraceBench}
 
 use super::target::Targeted;
 
+const SPEED: &str = "  rekindle bench speed dummy:tiny --json
+  rekindle bench speed --url http://127.0.0.1:8000/v1 --only prefill,decode";
+const MULTI_ROUND: &str = "  rekindle bench multi-round dummy:tiny --qps 4 --csv run.csv --html run.html
+  rekindle bench multi-round --audit run.csv
+  rekindle bench multi-round --url http://127.0.0.1:8000/v1 --url http://127.0.0.1:8001/v1 --routing sticky";
+const AGENTS: &str = "  rekindle bench agents dummy:tiny --duration 5 --prefetch-policy decayed";
+const TRACE: &str = "  rekindle bench trace dummy:tiny --trace conversation_trace.jsonl --requests 50";
+
+fn help(examples: &[&str]) -> String {
+    let codes = "0 done, 1 requests failed or were contaminated, 2 could not run, 130 interrupted";
+    format!("Examples:\n{}\n\nExit codes: {codes}.", examples.join("\n"))
+}
+
 #[derive(clap::Args)]
+#[command(after_help = help(&[SPEED, MULTI_ROUND, AGENTS, TRACE]))]
 pub struct Args {
     #[command(subcommand)]
     bench: Bench,
@@ -18,8 +32,10 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Bench {
     /// Prefill, decode and restore rates, one at a time, against what the device allows
+    #[command(after_help = help(&[SPEED]))]
     Speed(Targeted<Speed>),
     /// Users who share a system prompt, and each ask rounds of questions about a long history
+    #[command(after_help = help(&[MULTI_ROUND]))]
     MultiRound {
         /// Run nothing, and check this CSV of a finished run for contamination
         #[arg(long, value_name = "FILE", conflicts_with_all = ["url", "MODEL", "csv"])]
@@ -28,8 +44,10 @@ enum Bench {
         args: Targeted<MultiRoundBench>,
     },
     /// Workflows that step among roles with long fixed prefixes
+    #[command(after_help = help(&[AGENTS]))]
     Agents(Targeted<AgentsBench>),
     /// A recorded trace, with tokens made from its block ids
+    #[command(after_help = help(&[TRACE]))]
     Trace(Targeted<TraceBench>),
 }
 

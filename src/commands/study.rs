@@ -11,13 +11,18 @@ use rekindle_lab::study::{Overrides, Results, Study, Summarize};
 use super::output::{OutputArgs, check_writable, write, write_page};
 use super::target::launch;
 
-const EXIT_CODES: &str =
-    "Exit codes: 0 done, 1 the policies' outputs differed or requests failed, 2 could not run, 130 interrupted.";
+const HELP: &str = "\
+Examples:
+  rekindle study studies/prefetch.toml --out results
+  rekindle study studies/routing.toml --seeds 6 --html routing.html
+  rekindle study --summarize results/study.json --baseline decayed
+
+Exit codes: 0 done, 1 the policies' outputs differed or requests failed, 2 could not run, 130 interrupted.";
 
 #[derive(clap::Args)]
-#[command(after_help = EXIT_CODES)]
+#[command(after_help = HELP)]
 pub struct Args {
-    /// The study to run
+    /// The study to run; the source's studies/ folder has some to start from
     #[arg(value_name = "FILE.toml", required_unless_present = "summarize", conflicts_with_all = ["summarize", "Summarize"])]
     file: Option<PathBuf>,
     /// Write study.json and report.html to this folder

@@ -34,7 +34,8 @@ pub struct Targeted<T: Args> {
 #[derive(Args)]
 #[command(next_help_heading = "Target")]
 struct TargetArgs {
-    /// Test the OpenAI-compatible server at http://HOST:PORT/v1, instead of starting one
+    /// Test the OpenAI-compatible server at http://HOST:PORT/v1, instead of starting one. Repeat it for each
+    /// worker of a load, or for the control of an interference probe
     #[arg(long, conflicts_with_all = engine_only_flags())]
     url: Vec<String>,
     /// The model to ask that server for [default: MODEL if you give one, or else the first that it lists]

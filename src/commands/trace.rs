@@ -11,7 +11,12 @@ use rekindle_lab::trace::{ReplayFlags, Trace, TraceStats};
 
 use super::output::OutputArgs;
 
+const STATS: &str = "  rekindle trace stats conversation_trace.jsonl --model dummy:qwen3-8b";
+const REPLAY: &str = "  rekindle trace replay conversation_trace.jsonl --policy lru,ember,belady --capacity 1000,5000
+  rekindle trace replay conversation_trace.jsonl --capacity 1000 --host-capacity 10000 --json";
+
 #[derive(clap::Args)]
+#[command(after_help = format!("Examples:\n{STATS}\n{REPLAY}"))]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -20,6 +25,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// The sizes of a trace's requests, and what they would reuse if nothing were evicted
+    #[command(after_help = format!("Examples:\n{STATS}"))]
     Stats {
         /// The hub id, folder or dummy:SHAPE whose KV is measured; no weights are needed
         #[arg(long, default_value = "dummy:qwen3-0.6b")]
@@ -31,6 +37,7 @@ enum Action {
         shared: Shared,
     },
     /// Serve a trace's prompts one at a time from the server's own cache, and count the hits
+    #[command(after_help = format!("Examples:\n{REPLAY}"))]
     Replay {
         #[command(flatten)]
         flags: ReplayFlags,

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use crate::harness::Server;
 use crate::probes::{column, findings, refused};
 
-const MULTI_ROUND: &str =
+pub const MULTI_ROUND: &str =
     "bench multi-round --users 3 --rounds 5 --qps 200 --system-words 70 --history-words 200 --answer-tokens 6";
 
-fn number(value: &Value) -> f64 {
+pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }
 
@@ -77,13 +77,4 @@ fn a_trace_hits_the_blocks_that_it_shares() {
     assert_eq!(column(&found["rows"], "cached_tokens"), json!([0, 64, 32]));
     assert_eq!(column(&found["rows"], "generation_tokens"), json!([3, 3, 3]));
     assert_eq!(found["prefix_hit_rate"], found["hit_ceiling"]);
-}
-
-#[test]
-fn conversations_take_several_servers_in_turn_and_get_the_same_answers() {
-    let servers = [Server::tiny(&[]), Server::tiny(&[])];
-    let two = findings(&format!("{MULTI_ROUND} --nonce n --url {} --url {}", servers[0].url, servers[1].url), 0);
-    let rows = two["rows"].as_array().unwrap();
-    assert!(rows.iter().all(|row| number(&row["worker"]) == (number(&row["user_id"]) - 1.0) % 2.0));
-    assert_eq!(two["outputs_digest"], findings(&format!("{MULTI_ROUND} dummy:tiny --nonce n"), 0)["outputs_digest"]);
 }

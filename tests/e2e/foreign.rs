@@ -15,7 +15,7 @@ use crate::probes::{column, conditions, findings, refused, verdict};
 const REVISIT: &str = "probe revisit --words 50 --tokens 3";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     /// Gives logprobs as llama.cpp does, and they move by one bit after a cache hit.
     Drifting,
     /// Gives logprobs as vLLM does, and shows its restores only in its metrics.
@@ -39,7 +39,7 @@ struct Mock {
 type Shared = State<Arc<Mutex<Mock>>>;
 
 /// Serves until the runtime is dropped, and gives the flag that names the server.
-fn serve(kind: Kind) -> (Runtime, String) {
+pub fn serve(kind: Kind) -> (Runtime, String) {
     let metrics = |State(mock): Shared| async move {
         let mock = mock.lock().unwrap();
         let line = format!("vllm:external_prefix_cache_hits_total{{engine=\"0\"}} {}.0\n", mock.restored_tokens);

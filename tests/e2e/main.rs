@@ -4,6 +4,7 @@ mod benches;
 mod check;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod fleet;
 mod foreign;
 mod harness;
 mod policies;

@@ -5,6 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use rekindle_kvcache::Policies;
+use rekindle_lab::study::{Overrides, Study};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -89,6 +91,33 @@ fn for_requests_sent_one_at_a_time_virtual_time_has_the_live_engine_s_hits_and_e
     }
     let hits = column(&live["seed_runs"][0]["rows"], "device_hit_tokens");
     assert!(hits.as_array().unwrap().iter().any(|other| *other != hits[0]), "the policies were not replaced");
+}
+
+#[test]
+fn several_workers_are_routed_alike_in_virtual_time_and_live_and_give_the_same_answers() {
+    let folder = Folder::new();
+    let rules = ["round-robin", "sticky", "lmetric"].map(|rule| format!("[[policy]]\nrouting = '{rule}'\n")).concat();
+    let study = folder.write("study.toml", &format!("{STUDY}{rules}"));
+    let [simulated, live] =
+        ["virtual", "live"].map(|mode| findings(&format!("study {study} --mode {mode} --seeds 1 --workers 3"), 0));
+    assert_eq!(live["outputs_identical"], true);
+    let of_workers = |results: &Value, figure| -> Vec<_> {
+        results["seed_runs"][0]["rows"].as_array().unwrap().iter().map(|row| column(&row["workers"], figure)).collect()
+    };
+    for figure in ["requests", "prefix_hit_rate"] {
+        assert_eq!(of_workers(&live, figure), of_workers(&simulated, figure), "{figure}");
+    }
+    let requests = of_workers(&live, "requests");
+    assert!(requests[0][2] != 0 && requests[1][2] == 0, "{requests:?}");
+}
+
+#[test]
+fn every_shipped_study_can_be_read() {
+    let files: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/studies")).unwrap().collect();
+    assert!(!files.is_empty());
+    for file in files {
+        Study::read(&file.unwrap().path(), &Overrides::default(), &Policies::default()).unwrap();
+    }
 }
 
 #[cfg(unix)]

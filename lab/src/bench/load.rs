@@ -9,7 +9,8 @@ use super::audit::{self, Contaminated};
 use super::rows::{self, Row, Sample};
 use crate::client::{Cached, Detail};
 use crate::driver::{Driver, Occupancy, Played};
-use crate::report::{Axis, Report, Table, Tone, count, figure, occupancy, or_dash, percent, ttft_by_tier};
+use crate::report::{Report, Table, Tone, count, figure, occupancy, or_dash, percent, ttft_over_time};
+use crate::routing::{Balance, Routing};
 use crate::target::{Pools, Setup, Target};
 use crate::workload::Workload;
 use crate::{Findings, LabError, Percentiles, interrupt};
@@ -20,6 +21,9 @@ pub(super) struct LoadFlags {
     /// Write a row for each request to this file, in LMBenchmark's columns
     #[arg(long, value_name = "FILE", visible_alias = "out")]
     csv: Option<PathBuf>,
+    /// How each request chooses among several --url [default: round-robin]
+    #[arg(long, value_enum, value_name = "RULE")]
+    routing: Option<Routing>,
 }
 
 /// A workload, and how it came about.
@@ -39,6 +43,8 @@ pub(super) struct Outcome {
     sizes: String,
     #[serde(flatten)]
     summary: Summary,
+    #[serde(flatten)]
+    fleet: Option<Fleet>,
     /// The requests that had not ended when Ctrl-C came.
     unfinished: usize,
     contaminated: Vec<Contaminated>,
@@ -46,6 +52,14 @@ pub(super) struct Outcome {
     rows: Vec<Row>,
     #[serde(skip)]
     played: Played,
+}
+
+/// What a run on several workers adds.
+#[derive(Serialize)]
+struct Fleet {
+    routing: Routing,
+    #[serde(flatten)]
+    balance: Balance,
 }
 
 /// The figures of a run. Times and tokens are those of the requests that succeeded.
@@ -79,24 +93,33 @@ impl LoadFlags {
         self.csv.iter().try_for_each(|path| rows::write(path, &[]))?;
         tracing::info!("sending {} requests with {sizes}", workload.turns());
         let session = target.start(workload.longest_context(), pools).await?;
-        for client in &session.clients {
-            client.complete(&target.warm_up().await?).await?;
+        if self.routing.is_some() && session.clients.len() == 1 {
+            tracing::warn!("--routing has one worker to choose; name each of several with its own --url");
         }
+        target.wake(&session).await?;
         let lexicon = target.lexicon(&target.nonce.part(name)).await?;
-        let driver =
-            Driver { clients: &session.clients, workload: &workload, lexicon: &lexicon, detail: Detail::Timing };
+        let routing = self.routing.unwrap_or_default();
+        let driver = Driver {
+            clients: &session.clients,
+            routing,
+            workload: &workload,
+            lexicon: &lexicon,
+            detail: Detail::Timing,
+        };
         let played = driver.play(tokio::signal::ctrl_c()).await;
 
         let rows = rows::rows(&played);
         self.csv.iter().try_for_each(|path| rows::write(path, &rows))?;
-        if let (None, Some(error)) = (played.answered().next(), first_error(&played)) {
-            return Err(LabError::AllFailed(error.to_owned()));
-        }
+        played.require_an_answer()?;
+        let workers = session.clients.len();
+        let fleet =
+            (workers > 1).then(|| Fleet { routing, balance: Balance::of(workers, &played.served(), &played.failed()) });
         Ok(Outcome {
             setup: session.stop().await,
             workload: name,
             sizes,
             summary: Summary::of(&played),
+            fleet,
             unfinished: workload.turns() - played.records.len(),
             contaminated: audit::contaminated(&rows.iter().map(Sample::from).collect::<Vec<_>>()),
             occupancy: played.occupancy.clone(),
@@ -104,10 +127,6 @@ impl LoadFlags {
             played,
         })
     }
-}
-
-fn first_error(played: &Played) -> Option<&str> {
-    played.records.iter().find_map(|record| record.answer.as_ref().err().map(String::as_str))
 }
 
 fn milliseconds(times: impl Iterator<Item = Duration>) -> Option<Percentiles> {
@@ -132,7 +151,7 @@ impl Summary {
             requests_per_s: answers.clone().count() as f64 / duration_s,
             output_tokens_per_s: output_tokens as f64 / duration_s,
             ttft_ms: milliseconds(answers.clone().map(|answer| answer.ttft)),
-            time_per_token_ms: milliseconds(answers.clone().filter_map(|answer| answer.time_per_token())),
+            time_per_token_ms: milliseconds(answers.clone().filter_map(|answer| answer.time_per_token)),
             inter_token_ms: milliseconds(answers.clone().flat_map(|answer| answer.gaps.iter().copied())),
             latency_ms: milliseconds(records.clone().map(|record| record.ended - record.sent)),
             prompt_tokens,
@@ -175,27 +194,21 @@ impl Summary {
     }
 }
 
-impl Outcome {
-    fn plot(&self, report: &mut Report) {
-        let requests = self.played.answered().map(|(record, answer)| {
-            (record.sent.as_secs_f64(), answer.ttft.as_secs_f64(), record.prompt_tokens, answer.cached)
-        });
-        report.plot(ttft_by_tier(Axis::linear("Seconds into the run"), requests));
-        if !self.occupancy.is_empty() {
-            report.plot(occupancy(&self.occupancy));
-        }
-    }
-}
-
 impl Findings for Outcome {
     fn report(&self) -> Report {
         let summary = &self.summary;
         let mut report = self.setup.report(&format!("Benchmark: {}", self.workload));
         report.fact("Sizes", &self.sizes).fact("Outputs", &summary.outputs_digest);
         report.table(summary.throughput()).table(summary.times()).table(summary.hits());
-        self.plot(&mut report);
+        if let Some(Fleet { routing, balance }) = &self.fleet {
+            balance.show(report.fact("Routing", routing), &self.setup.urls);
+        }
+        report.plot(ttft_over_time(&self.played.served()));
+        if !self.occupancy.is_empty() {
+            report.plot(occupancy(&self.occupancy));
+        }
         audit::conclude(&mut report, &self.contaminated);
-        if let Some(error) = first_error(&self.played) {
+        if let Some(error) = self.played.first_error() {
             let (failed, requests) = (summary.failed, summary.requests);
             report.conclusion(Tone::Bad, format!("{failed} of {requests} requests failed, the first with: {error}"));
         }

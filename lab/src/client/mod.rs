@@ -1,6 +1,7 @@
 //! The one HTTP client. It speaks OpenAI's completions API, and uses what vLLM, llama.cpp and Rekindle add to it.
 
 mod completion;
+mod metrics;
 mod reply;
 mod transcript;
 mod wire;
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use completion::{Completion, Detail, Prompt};
+pub use metrics::Metrics;
 pub use reply::{Cached, Logprobs, Reply};
 pub use transcript::Piece;
 
@@ -214,21 +216,6 @@ impl Client {
 
     fn protocol(&self, reason: impl ToString) -> LabError {
         LabError::Protocol { url: self.url(), reason: printable(&reason.to_string()) }
-    }
-}
-
-/// One reading of `/metrics`.
-pub struct Metrics(String);
-
-impl Metrics {
-    /// The sum of the samples called `name` whose labels contain `label`, if there are any.
-    pub fn sum(&self, name: &str, label: &str) -> Option<f64> {
-        let samples = self.0.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
-        let samples = samples.filter(|(labels, _)| labels.is_empty() || labels.starts_with('{'));
-        samples
-            .filter(|(labels, _)| labels.contains(label))
-            .filter_map(|(_, value)| value.parse().ok())
-            .reduce(|a: f64, b| a + b)
     }
 }
 

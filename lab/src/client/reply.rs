@@ -85,6 +85,16 @@ impl Reply {
         self.first_token() - self.sent
     }
 
+    /// The times between its tokens.
+    pub fn gaps(&self) -> impl Iterator<Item = Duration> + Clone {
+        self.arrivals.windows(2).map(|pair| pair[1] - pair[0])
+    }
+
+    /// The mean time for each token after the first, if there was one.
+    pub fn time_per_token(&self) -> Option<Duration> {
+        (self.last_token() - self.first_token()).checked_div(self.tokens().saturating_sub(1) as u32)
+    }
+
     /// The length of the answer.
     pub fn tokens(&self) -> usize {
         self.completion_tokens.unwrap_or(self.arrivals.len())

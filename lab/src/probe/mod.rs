@@ -2,12 +2,14 @@
 
 mod determinism;
 mod evidence;
+mod interference;
 mod revisit;
 mod stream;
 
 use serde::Serialize;
 
 pub use determinism::Determinism;
+pub use interference::Interference;
 pub use revisit::Revisit;
 pub use stream::Stream;
 

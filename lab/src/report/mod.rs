@@ -11,7 +11,7 @@ use std::fmt;
 pub use plot::{Interval, Mark, Plot};
 pub use scale::Axis;
 pub use table::Table;
-pub use tiers::{occupancy, ttft_by_tier};
+pub use tiers::{occupancy, ttft_by_tier, ttft_over_time};
 
 /// What a run found, and what is needed to repeat it. It prints as text, without its plots.
 #[derive(Debug, Clone)]
@@ -105,7 +105,7 @@ pub fn figure(value: f64) -> String {
     let size = value.abs();
     if !size.is_finite() {
         "-".to_owned()
-    } else if size == 0.0 {
+    } else if size < 5e-10 {
         "0".to_owned()
     } else if size >= 99.95 {
         format!("{}{}", if value < 0.0 { "-" } else { "" }, count(size.round() as usize))
@@ -116,7 +116,8 @@ pub fn figure(value: f64) -> String {
 
 /// A share of 1 as a percentage: `12.3%`.
 pub fn percent(share: f64) -> String {
-    if share.is_finite() { format!("{:.1}%", share * 100.0) } else { "-".to_owned() }
+    // Adding zero turns a negative zero into a plain one.
+    if share.is_finite() { format!("{:.1}%", (share * 1e3).round() / 10.0 + 0.0) } else { "-".to_owned() }
 }
 
 /// A cell for a value that may be unknown.
@@ -168,5 +169,10 @@ mod tests {
         for (value, expected) in cases {
             assert_eq!(figure(value), expected);
         }
+    }
+
+    #[test]
+    fn what_rounds_to_zero_has_no_sign() {
+        assert_eq!([figure(-3e-17), percent(-1e-5), percent(-0.002)], ["0", "0.0%", "-0.2%"]);
     }
 }

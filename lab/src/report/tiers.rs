@@ -2,7 +2,7 @@
 
 use super::{Axis, Mark, Plot};
 use crate::client::Cached;
-use crate::driver::Occupancy;
+use crate::driver::{Occupancy, Served};
 
 /// In the order of their colours, so that the device and the host have the same ones in every plot.
 const SOURCES: [&str; 4] = ["device tier", "host tier", "computed", "cached, tier not told"];
@@ -20,6 +20,13 @@ pub fn ttft_by_tier(x: Axis, requests: impl Iterator<Item = (f64, f64, usize, Ca
     }
     let plot = Plot::new("Time to first token, by where most of the prompt came from", x, Axis::log("TTFT in ms"));
     SOURCES.into_iter().zip(points).fold(plot, |plot, (name, points)| plot.series(name, Mark::Dots, points))
+}
+
+/// The same for a workload's requests, each at the time that it left.
+pub fn ttft_over_time(served: &[Served]) -> Plot {
+    let requests =
+        served.iter().map(|one| (one.sent.as_secs_f64(), one.ttft.as_secs_f64(), one.prompt_tokens, one.cached));
+    ttft_by_tier(Axis::linear("Seconds into the run"), requests)
 }
 
 /// Plots how full each tier was.

@@ -3,34 +3,22 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-use rekindle_engine::{EngineConfig, TierSize};
 use rekindle_kvcache::{Foresight, Policies};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Metric;
 use super::cost::CostModel;
+use super::settings::{EngineSettings, Policy, TraceSettings, Traffic};
+use super::{FORMAT_VERSION, Metric, Mode, Study};
 use crate::LabError;
 use crate::error::require;
 use crate::input::{TextFile, Whole};
-use crate::trace::Trace;
-use crate::workload::{Agents, MultiRound, Replay, Workload};
+use crate::routing::Routing;
+use crate::workload::{Agents, MultiRound};
 
-const FORMAT_VERSION: u32 = 1;
+const MAX_WORKERS: usize = 1024;
 const MAX_SEEDS: usize = 10_000;
-
-/// What plays a study.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    /// The scheduler and the cache, with a cost model in place of the device
-    Virtual,
-    /// The whole server
-    Live,
-}
 
 /// Flags that replace what a study file says.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -41,6 +29,9 @@ pub struct Overrides {
     /// Run this many seeds
     #[arg(long, value_name = "N", value_parser = crate::flags::count(1, MAX_SEEDS))]
     pub seeds: Option<usize>,
+    /// Run this many workers
+    #[arg(long, value_name = "N", value_parser = crate::flags::count(1, MAX_WORKERS))]
+    pub workers: Option<usize>,
     /// Use this model
     #[arg(long)]
     pub model: Option<String>,
@@ -62,10 +53,9 @@ struct Written {
     #[serde(default)]
     first_seed: u32,
     baseline: Option<Spanned<String>>,
-    #[serde(default)]
-    metric: Metric,
-    #[serde(default)]
-    oracle: bool,
+    metric: Option<Spanned<Metric>>,
+    oracle: Option<Spanned<bool>>,
+    workers: Option<Spanned<usize>>,
     engine: Spanned<EngineSettings>,
     cost: Option<Spanned<CostModel>>,
     agents: Option<Spanned<Agents>>,
@@ -81,70 +71,7 @@ struct WrittenPolicy {
     eviction: Option<Spanned<String>>,
     host_eviction: Option<Spanned<String>>,
     prefetch: Option<Spanned<String>>,
-}
-
-/// Nothing that sizes the cache or a step is left to the machine, so both modes and all machines run one setting.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct EngineSettings {
-    pub model: String,
-    pub device_blocks: usize,
-    pub host_blocks: usize,
-    pub max_num_batched_tokens: usize,
-    block_size: Option<usize>,
-    max_num_seqs: Option<usize>,
-    kv_cache_dtype: Option<String>,
-    quantization: Option<String>,
-    device: Option<String>,
-    threads: Option<usize>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct TraceSettings {
-    /// From the study file's folder.
-    path: PathBuf,
-    sample: Option<usize>,
-    requests: Option<usize>,
-    shrink: Option<usize>,
-    speedup: Option<f64>,
-}
-
-#[derive(Debug, Clone, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Traffic {
-    Agents(Agents),
-    MultiRound(MultiRound),
-    Trace(TraceSettings),
-}
-
-/// One contestant: a policy for each decision.
-#[derive(Debug, Clone, Serialize)]
-pub(super) struct Policy {
-    pub label: String,
-    pub eviction: String,
-    pub host_eviction: String,
-    pub prefetch: String,
-}
-
-/// A study that is ready to run. It serializes as its settings.
-#[derive(Debug, Serialize)]
-pub struct Study {
-    pub(super) file: String,
-    pub(super) title: String,
-    pub(super) mode: Mode,
-    pub(super) seeds: Vec<u64>,
-    pub(super) baseline: String,
-    pub(super) metric: Metric,
-    pub(super) oracle: bool,
-    pub(super) engine: EngineSettings,
-    pub(super) cost: Option<CostModel>,
-    #[serde(flatten)]
-    pub(super) traffic: Traffic,
-    pub(super) policies: Vec<Policy>,
-    /// The workload, if seeds only shift its arrivals.
-    #[serde(skip)]
-    pub(super) fixed: Option<Workload>,
+    routing: Option<Spanned<Routing>>,
 }
 
 impl Study {
@@ -166,6 +93,7 @@ impl Study {
 
         let mode = overrides.mode.unwrap_or(*written.mode.get_ref());
         let contestants = written.policies(&file, mode, policies)?;
+        let workers = written.workers(&file, overrides, mode)?;
         let (traffic, traffic_span) = written.traffic(&file)?;
         let mut engine = written.engine.get_ref().clone();
         engine.model = overrides.model.clone().unwrap_or(engine.model);
@@ -177,8 +105,9 @@ impl Study {
             mode,
             seeds: (u64::from(written.first_seed)..).take(seeds).collect(),
             baseline: written.baseline(&file, &contestants)?,
-            metric: written.metric,
-            oracle: written.oracle && mode == Mode::Virtual,
+            metric: written.metric(&file, workers)?,
+            oracle: written.oracle().is_some() && mode == Mode::Virtual,
+            workers,
             engine,
             cost: if mode == Mode::Virtual { Some(written.cost(&file, overrides)?) } else { None },
             fixed: traffic.fixed_workload(path).map_err(at(traffic_span.clone()))?,
@@ -190,27 +119,6 @@ impl Study {
         let message = format!("the longest request has {context} tokens, so device_blocks must be at least {blocks}");
         require(blocks <= study.engine.device_blocks, message).map_err(at(written.engine.span()))?;
         Ok(study)
-    }
-
-    /// A workload that has no randomness of its own gets a delay for each conversation, of up to the mean time between
-    /// two. Otherwise every seed would be the same run, and any difference would seem certain.
-    pub(super) fn workload(&self, seed: u64) -> Result<Workload, LabError> {
-        if let Traffic::Agents(agents) = &self.traffic {
-            return agents.workload(seed);
-        }
-        let (mut workload, mut random) = (self.fixed.clone().unwrap_or_default(), ChaCha8Rng::seed_from_u64(seed));
-        let conversations = &mut workload.conversations;
-        let last = conversations.last().map(|last| last.arrival).unwrap_or_default();
-        let spacing = last / conversations.len().max(1) as u32;
-        for conversation in conversations.iter_mut() {
-            conversation.arrival = conversation.arrival.saturating_add(spacing.mul_f64(random.random()));
-        }
-        conversations.sort_by_key(|conversation| conversation.arrival);
-        Ok(workload)
-    }
-
-    pub(super) fn longest_context(&self) -> Result<usize, LabError> {
-        self.seeds.iter().try_fold(0, |longest, &seed| Ok(self.workload(seed)?.longest_context().max(longest)))
     }
 }
 
@@ -233,6 +141,38 @@ impl Written {
             return Err(file.error_at(self.policy.span().start, "there is no [[policy]] that can run"));
         }
         Ok(policies)
+    }
+
+    fn oracle(&self) -> Option<&Spanned<bool>> {
+        self.oracle.as_ref().filter(|oracle| *oracle.get_ref())
+    }
+
+    fn workers(&self, file: &TextFile, overrides: &Overrides, mode: Mode) -> Result<usize, LabError> {
+        if let Some(workers) = self.workers.as_ref().filter(|workers| !(1..=MAX_WORKERS).contains(workers.get_ref())) {
+            return Err(file.error_at(workers.span().start, format!("workers must be from 1 to {MAX_WORKERS}")));
+        }
+        let workers = overrides.workers.or(self.workers.as_ref().map(|workers| *workers.get_ref())).unwrap_or(1);
+        let policies = || self.policy.get_ref().iter().map(Spanned::get_ref);
+        let evictions = policies().flat_map(|policy| policy.eviction.iter().chain(&policy.host_eviction));
+        let belady = evictions.filter(|name| name.get_ref() == Foresight::POLICY).map(Spanned::span);
+        let clairvoyant = self.oracle().map(Spanned::span).into_iter().chain(belady).next();
+        if let Some(span) = clairvoyant.filter(|_| workers > 1 && mode == Mode::Virtual) {
+            let message = "the oracle and belady need one worker, because routing changes what each worker will see";
+            return Err(file.error_at(span.start, message));
+        }
+        match policies().find_map(|policy| policy.routing.as_ref()).filter(|_| workers == 1) {
+            Some(routing) => Err(file.error_at(routing.span().start, "routing needs several workers; set workers")),
+            None => Ok(workers),
+        }
+    }
+
+    fn metric(&self, file: &TextFile, workers: usize) -> Result<Metric, LabError> {
+        match &self.metric {
+            Some(metric) if *metric.get_ref() == Metric::MaxP90TtftMs && workers == 1 => {
+                Err(file.error_at(metric.span().start, "this metric compares several workers; set workers"))
+            }
+            metric => Ok(metric.as_ref().map_or_else(Metric::default, |metric| *metric.get_ref())),
+        }
     }
 
     fn baseline(&self, file: &TextFile, policies: &[Policy]) -> Result<String, LabError> {
@@ -278,64 +218,17 @@ impl WrittenPolicy {
         }
         let names = [&self.eviction, &self.host_eviction, &self.prefetch]
             .map(|name| name.as_ref().map(|name| name.get_ref().as_str()));
-        let given: Vec<_> = names.into_iter().flatten().collect();
+        let routing = self.routing.as_ref().map(|routing| *routing.get_ref());
+        let given = routing.iter().map(Routing::to_string).chain(names.into_iter().flatten().map(str::to_owned));
+        let given: Vec<_> = given.collect();
         let (default, [eviction, host_eviction, prefetch]) = (Policy::default(), names);
         Ok(Policy {
             label: self.label.clone().unwrap_or(if given.is_empty() { default.label } else { given.join("+") }),
             eviction: eviction.map_or(default.eviction, str::to_owned),
             host_eviction: host_eviction.map_or(default.host_eviction, str::to_owned),
             prefetch: prefetch.map_or(default.prefetch, str::to_owned),
+            routing: routing.unwrap_or(default.routing),
         })
-    }
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self { label: "default".into(), eviction: "lru".into(), host_eviction: "lru".into(), prefetch: "none".into() }
-    }
-}
-
-impl Policy {
-    pub fn needs_foresight(&self) -> bool {
-        self.eviction == Foresight::POLICY || self.host_eviction == Foresight::POLICY
-    }
-}
-
-impl EngineSettings {
-    pub fn config(&self) -> Result<EngineConfig, LabError> {
-        let mut config = EngineConfig::new(&self.model);
-        (config.device_tier, config.host_tier) =
-            (TierSize::Blocks(self.device_blocks), TierSize::Blocks(self.host_blocks));
-        config.max_num_batched_tokens = Some(self.max_num_batched_tokens);
-        config.block_size = self.block_size.unwrap_or(config.block_size);
-        config.max_num_seqs = self.max_num_seqs.unwrap_or(config.max_num_seqs);
-        let dtype = self.kv_cache_dtype.as_deref().filter(|&name| name != "auto");
-        config.kv_dtype = dtype.map(str::parse).transpose().map_err(LabError::own)?;
-        config.backend.device = self.device.as_deref().unwrap_or("auto").parse().map_err(LabError::own)?;
-        config.backend.quantization =
-            self.quantization.as_deref().map(str::parse).transpose().map_err(LabError::own)?;
-        config.backend.threads = self.threads;
-        config.check().map_err(LabError::own)?;
-        require(u32::try_from(self.device_blocks.max(self.host_blocks)).is_ok(), "a tier has fewer than 2^32 blocks")?;
-        Ok(config)
-    }
-}
-
-impl Traffic {
-    fn fixed_workload(&self, study: &Path) -> Result<Option<Workload>, LabError> {
-        match self {
-            Self::Agents(_) => Ok(None),
-            Self::MultiRound(rounds) => rounds.workload().map(Some),
-            Self::Trace(TraceSettings { path, sample, requests, shrink, speedup }) => {
-                let replay = Replay {
-                    sample: sample.unwrap_or(1),
-                    requests: *requests,
-                    shrink: shrink.unwrap_or(1),
-                    speedup: speedup.unwrap_or(1.0),
-                };
-                replay.workload(&Trace::read(&study.with_file_name("").join(path))?).map(Some)
-            }
-        }
     }
 }
 

@@ -1,9 +1,9 @@
-//! A study on the whole server. The model is loaded once, and each run gets a new cache with new policies.
+//! A study on the whole server. Each worker loads the model once, and each run gets a new cache with new policies.
 
 use rekindle_engine::{Engine, EngineConfig};
 use rekindle_kvcache::Policies;
 
-use super::run::{Run, Served};
+use super::run::Run;
 use super::{Stage, Study};
 use crate::client::Detail;
 use crate::driver::{Driver, Played};
@@ -35,8 +35,8 @@ impl<'a> Live<'a> {
             move || Own::open(config, launcher)
         });
         let target = Target::own(opened.await.map_err(LabError::own)??, Nonce::from("study"), 0);
-        let session = target.start(study.longest_context()?, Pools::default()).await?;
-        session.client().complete(&target.warm_up().await?).await?;
+        let session = target.start_workers(study.workers, study.longest_context()?, Pools::default()).await?;
+        target.wake(&session).await?;
         Ok(Self { study, interrupt, config, target, session })
     }
 
@@ -49,23 +49,13 @@ impl<'a> Live<'a> {
     }
 
     fn run_of(&self, played: Played) -> Result<Run, LabError> {
-        let served = played.answered().map(|(record, answer)| Served {
-            sent: record.sent,
-            ttft: answer.ttft,
-            ended: record.ended,
-            prompt_tokens: record.prompt_tokens,
-            device_tokens: answer.cached.device.unwrap_or(0),
-            host_tokens: answer.cached.host.unwrap_or(0),
-        });
-        let served: Vec<_> = served.collect();
-        if let Some(error) = played.records.iter().find_map(|record| record.answer.as_ref().err()) {
-            if served.is_empty() {
-                return Err(LabError::AllFailed(error.clone()));
-            }
+        played.require_an_answer()?;
+        if let Some(error) = played.first_error() {
             tracing::error!("a request failed: {error}");
         }
-        let (failed, outputs_digest) = (played.records.len() - served.len(), Some(played.outputs_digest()));
-        Ok(Run { served, failed, occupancy: played.occupancy, stats: self.engine().stats(), outputs_digest })
+        let (served, failed, outputs_digest) = (played.served(), played.failed(), Some(played.outputs_digest()));
+        let workers = self.session.engines().map(Engine::stats).collect();
+        Ok(Run { served, failed, occupancy: played.occupancy, workers, outputs_digest })
     }
 }
 
@@ -80,14 +70,17 @@ impl Stage for Live<'_> {
 
     async fn play(&self, workload: &Workload, nonce: &Nonce, ended: &mut dyn FnMut(&str, Run)) -> Result<(), LabError> {
         let lexicon = &self.target.lexicon(nonce).await?;
-        let driver = Driver { clients: &self.session.clients, workload, lexicon, detail: Detail::Digests };
         for policy in &self.study.policies {
             let mut config = self.config.clone();
             config.eviction_policy.clone_from(&policy.eviction);
             config.host_eviction_policy.clone_from(&policy.host_eviction);
             config.prefetch_policy.clone_from(&policy.prefetch);
-            let replaced = self.engine().replace_policies(&config).await.map_err(LabError::own)?;
-            require(replaced, "the engine has a request open that is not the study's")?;
+            for engine in self.session.engines() {
+                let replaced = engine.replace_policies(&config).await.map_err(LabError::own)?;
+                require(replaced, "the engine has a request open that is not the study's")?;
+            }
+            let (clients, routing) = (&self.session.clients, policy.routing);
+            let driver = Driver { clients, routing, workload, lexicon, detail: Detail::Digests };
             let played = driver.play(self.interrupt.comes()).await;
             if played.records.len() < workload.turns() {
                 break;

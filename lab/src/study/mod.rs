@@ -4,21 +4,24 @@
 //! another, so a machine that drifts affects all policies alike, and an interrupted study has whole seeds to compare.
 
 mod cost;
+mod device;
 mod file;
 mod live;
-
 mod report;
 mod results;
 mod run;
+mod settings;
 mod simulator;
 mod statistics;
 #[cfg(test)]
 mod tests;
 mod virtual_time;
+mod workers;
 
-pub use file::{Mode, Overrides, Study};
+pub use file::Overrides;
 use rekindle_kvcache::Policies;
 pub use results::{Metric, Results, Summarize};
+pub use settings::{Mode, Study};
 
 use self::live::Live;
 use self::results::{Row, SeedRun};
@@ -28,6 +31,9 @@ use crate::input::Whole;
 use crate::target::Launcher;
 use crate::workload::{Nonce, Workload};
 use crate::{Interrupt, LabError, Progress};
+
+/// Of study files and of their results.
+const FORMAT_VERSION: u32 = 1;
 
 /// What plays a study's runs.
 trait Stage {

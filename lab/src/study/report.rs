@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use super::Study;
 use super::results::Results;
 use super::statistics::{Estimate, MIN_SEEDS, Summary, mean_figure};
-use crate::client::Cached;
 use crate::report::{
-    Axis, Interval, Mark, Plot, Report, Table, Tone, count, figure, occupancy, or_dash, percent, ttft_by_tier,
+    Axis, Interval, Mark, Plot, Report, Table, Tone, count, figure, occupancy, or_dash, percent, ttft_over_time,
 };
 use crate::{Findings, interrupt};
 
 /// A column's heading, the key of its figure in a row, and how the figure's mean is shown.
-type Column = (&'static str, &'static str, fn(f64) -> String);
+pub(super) type Column = (&'static str, &'static str, fn(f64) -> String);
 
-const CACHE_COLUMNS: [Column; 8] = [
+const CACHE_COLUMNS: [Column; 9] = [
     ("Hit rate", "prefix_hit_rate", percent),
+    ("Ceiling", "hit_ceiling", percent),
     ("On device", "device_hit_rate", percent),
     ("Evictions", "device_evictions", figure),
     ("Stored GB", "stored_bytes", |bytes| figure(bytes / 1e9)),
@@ -32,7 +32,11 @@ pub(super) fn facts(study: &Study) -> Vec<(&'static str, String)> {
     let mut facts = vec![
         ("Study file", study.file.clone()),
         ("Model", engine.model.clone()),
-        ("Tiers", format!("{} device blocks, {} host blocks", count(engine.device_blocks), count(engine.host_blocks))),
+        ("Workers", count(study.workers)),
+        (
+            "Tiers of each",
+            format!("{} device blocks, {} host blocks", count(engine.device_blocks), count(engine.host_blocks)),
+        ),
         ("Seeds", format!("{} to {}{caveat}", seeds[0], seeds[seeds.len() - 1])),
     ];
     if let Ok(serde_json::Value::Object(cost)) = serde_json::to_value(study.cost) {
@@ -80,7 +84,7 @@ pub(super) fn verdict(results: &Results) -> (Tone, String) {
 }
 
 impl Results {
-    fn captioned(&self, caption: impl std::fmt::Display) -> String {
+    pub(super) fn captioned(&self, caption: impl std::fmt::Display) -> String {
         format!("{caption}{}", if self.simulated == Some(true) { " (simulated)" } else { "" })
     }
 
@@ -132,11 +136,11 @@ impl Results {
         table
     }
 
-    fn cache_table(&self) -> Table {
-        let header = ["Policy"].into_iter().chain(CACHE_COLUMNS.map(|column| column.0));
-        let mut table = Table::new(self.captioned("The cache in a mean run"), header);
+    pub(super) fn means_table(&self, caption: &str, columns: &[Column]) -> Table {
+        let header = ["Policy"].into_iter().chain(columns.iter().map(|column| column.0));
+        let mut table = Table::new(self.captioned(caption), header);
         for (index, policy) in self.policies.iter().enumerate() {
-            let cells = CACHE_COLUMNS.map(|(_, key, show)| or_dash(mean_figure(&self.seed_runs, index, key), show));
+            let cells = columns.iter().map(|&(_, key, show)| or_dash(mean_figure(&self.seed_runs, index, key), show));
             table.row([policy.label.clone()].into_iter().chain(cells));
         }
         table
@@ -160,13 +164,8 @@ impl Results {
         let mut runs: Vec<_> = self.policies.iter().zip(&self.samples).collect();
         runs.sort_by_key(|(policy, _)| (policy.label != self.baseline, policy.robust_rank));
         for (policy, run) in runs.into_iter().take(2) {
-            let requests = run.served.iter().map(|request| {
-                let (device, host) = (request.device_tokens, request.host_tokens);
-                let cached = Cached { total: Some(device + host), device: Some(device), host: Some(host) };
-                (request.sent.as_secs_f64(), request.ttft.as_secs_f64(), request.prompt_tokens, cached)
-            });
             let whose = self.captioned(format!("{} on the first seed", policy.label));
-            report.plot(ttft_by_tier(Axis::linear("Seconds into the run"), requests).about(&whose));
+            report.plot(ttft_over_time(&run.served).about(&whose));
             report.plot(occupancy(&run.occupancy).about(&whose));
         }
     }
@@ -187,6 +186,14 @@ impl Results {
     fn has_failures(&self) -> bool {
         self.policies.iter().any(|policy| policy.mean_completion_rate.is_some_and(|rate| rate < 1.0))
     }
+
+    fn failures(&self) -> String {
+        let total =
+            |key| self.seed_runs.iter().flat_map(|seed| &seed.rows).map(|row| row.get(key)).sum::<Option<f64>>();
+        let counts = total("failed").zip(total("requests"));
+        let how_many = counts.map_or("Some".to_owned(), |(failed, requests)| format!("{failed} of {requests}"));
+        format!("{how_many} requests failed, and the times leave them out.")
+    }
 }
 
 impl Findings for Results {
@@ -197,7 +204,8 @@ impl Findings for Results {
         }
         if !self.policies.is_empty() {
             self.deltas(&mut report);
-            report.table(self.ttft_table()).table(self.cache_table());
+            report.table(self.ttft_table()).table(self.means_table("The cache in a mean run", &CACHE_COLUMNS));
+            self.show_workers(&mut report);
             self.oracle_note().map(|note| report.note(note));
             report
                 .note(
@@ -208,7 +216,7 @@ impl Findings for Results {
         }
         report.conclusion(verdict(self).0, &self.conclusion);
         if self.has_failures() {
-            report.conclusion(Tone::Bad, "Requests failed, and the times leave them out.");
+            report.conclusion(Tone::Bad, self.failures());
         } else if self.outputs_identical == Some(false) {
             report.conclusion(Tone::Bad, "The policies gave different outputs. That is a bug in the engine.");
         } else if self.outputs_identical == Some(true) {

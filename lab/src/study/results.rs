@@ -7,12 +7,10 @@ use serde_json::{Map, Value};
 
 use super::run::Run;
 use super::statistics::{self, BOOTSTRAP_SAMPLES, Summary};
-use super::{Mode, Study, report};
+use super::{FORMAT_VERSION, Mode, Study, report};
 use crate::LabError;
 use crate::error::require;
 use crate::input::{TextFile, Whole};
-
-const FORMAT_VERSION: u32 = 1;
 
 /// The figure of a run that decides whether a policy differs from the baseline.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -23,6 +21,7 @@ pub enum Metric {
     P95TtftMs,
     P50TtftMs,
     P95LatencyMs,
+    MaxP90TtftMs,
     PrefixHitRate,
     DeviceHitRate,
 }
@@ -34,6 +33,7 @@ impl Metric {
             Self::P95TtftMs => ("p95_ttft_ms", "p95 TTFT"),
             Self::P50TtftMs => ("p50_ttft_ms", "median TTFT"),
             Self::P95LatencyMs => ("p95_latency_ms", "p95 latency"),
+            Self::MaxP90TtftMs => ("max_p90_ttft_ms", "the slowest worker's p90 TTFT"),
             Self::PrefixHitRate => ("prefix_hit_rate", "hit rate"),
             Self::DeviceHitRate => ("device_hit_rate", "device hit rate"),
         }
@@ -107,10 +107,10 @@ impl SeedRun {
         }
     }
 
-    /// Whether all policies gave the same logits, if the rows tell.
+    /// Whether all policies gave the same logits, if there are several and the rows tell.
     pub fn outputs_identical(&self) -> Option<bool> {
         let digests: Option<Vec<_>> = self.rows.iter().map(|row| row.figures.get("outputs_digest")).collect();
-        digests.map(|digests| digests.windows(2).all(|pair| pair[0] == pair[1]))
+        digests.filter(|all| all.len() > 1).map(|digests| digests.windows(2).all(|pair| pair[0] == pair[1]))
     }
 }
 

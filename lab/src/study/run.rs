@@ -5,26 +5,18 @@ use std::time::Duration;
 use rekindle_engine::scheduler::SchedulerStats;
 use serde_json::{Map, Value, json};
 
-use crate::driver::Occupancy;
+use crate::driver::{Occupancy, Served};
 use crate::quantile;
-
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Served {
-    pub sent: Duration,
-    pub ttft: Duration,
-    pub ended: Duration,
-    pub prompt_tokens: usize,
-    pub device_tokens: usize,
-    pub host_tokens: usize,
-}
+use crate::routing::Balance;
 
 #[derive(Debug)]
 pub(super) struct Run {
     /// The requests that succeeded, of which there is at least one.
     pub served: Vec<Served>,
-    pub failed: usize,
+    /// The worker of each that failed.
+    pub failed: Vec<usize>,
     pub occupancy: Vec<Occupancy>,
-    pub stats: SchedulerStats,
+    pub workers: Vec<SchedulerStats>,
     /// Virtual time makes no logits, and so has none.
     pub outputs_digest: Option<String>,
 }
@@ -36,31 +28,42 @@ impl Run {
 
     /// The rest of its row. Where the published study has a name for a figure, it is that one.
     pub fn figures(&self, block_bytes: usize) -> Map<String, Value> {
-        let sum = |tokens: fn(&Served) -> usize| self.served.iter().map(tokens).sum::<usize>();
-        let (prompt, device, host) = (sum(|r| r.prompt_tokens), sum(|r| r.device_tokens), sum(|r| r.host_tokens));
-        let (cache, served) = (self.stats.cache, self.served.len());
+        let tokens = |of: fn(&Served) -> Option<usize>| self.served.iter().filter_map(of).sum::<usize>();
+        let (prompt, ceiling) = (tokens(|r| Some(r.prompt_tokens)), tokens(|r| Some(r.ceiling_tokens)));
+        let (device, host) = (tokens(|r| r.cached.device), tokens(|r| r.cached.host));
+        let total = |of: fn(&SchedulerStats) -> u64| self.workers.iter().map(of).sum::<u64>();
+        let (prefetched, used) = (total(|w| w.cache.prefetched), total(|w| w.cache.prefetches_used));
+        let (served, requests) = (self.served.len(), self.served.len() + self.failed.len());
         let gb = |blocks: f64| blocks * block_bytes as f64 / 1e9;
         let figures = [
             ("p50_ttft_ms", json!(self.quantile_ms(0.5, |request| request.ttft))),
-            ("p95_latency_ms", json!(self.quantile_ms(0.95, |request| request.ended - request.sent))),
-            ("requests", json!(served + self.failed)),
-            ("completion_rate", json!(served as f64 / (served + self.failed) as f64)),
+            ("p95_latency_ms", json!(self.quantile_ms(0.95, Served::latency))),
+            ("requests", json!(requests)),
+            ("failed", json!(self.failed.len())),
+            ("completion_rate", json!(served as f64 / requests as f64)),
             ("prompt_tokens", json!(prompt)),
             ("device_hit_tokens", json!(device)),
             ("host_hit_tokens", json!(host)),
             ("prefix_hit_rate", json!((device + host) as f64 / prompt as f64)),
             ("device_hit_rate", json!(device as f64 / prompt as f64)),
-            ("device_evictions", json!(cache.device.evictions)),
-            ("host_evictions", json!(cache.host.evictions)),
-            ("preemptions", json!(self.stats.preemptions)),
-            ("stored_bytes", json!(cache.stored * block_bytes as u64)),
-            ("restored_bytes", json!(cache.restored * block_bytes as u64)),
-            ("prefetch_utilization", json!(cache.prefetches_used as f64 / cache.prefetched.max(1) as f64)),
-            ("unused_prefetch_gb", json!(gb((cache.prefetched - cache.prefetches_used) as f64))),
-            ("mean_hbm_gb", json!(gb(self.mean_device_share() * cache.device.capacity as f64))),
+            ("hit_ceiling", json!(ceiling as f64 / prompt as f64)),
+            ("device_evictions", json!(total(|w| w.cache.device.evictions))),
+            ("host_evictions", json!(total(|w| w.cache.host.evictions))),
+            ("preemptions", json!(total(|w| w.preemptions))),
+            ("stored_bytes", json!(total(|w| w.cache.stored) * block_bytes as u64)),
+            ("restored_bytes", json!(total(|w| w.cache.restored) * block_bytes as u64)),
+            ("prefetch_utilization", json!(used as f64 / prefetched.max(1) as f64)),
+            ("unused_prefetch_gb", json!(gb((prefetched - used) as f64))),
+            ("mean_hbm_gb", json!(gb(self.mean_device_share() * total(|w| w.cache.device.capacity as u64) as f64))),
         ];
         let digest = self.outputs_digest.as_ref().map(|digest| ("outputs_digest", json!(digest)));
-        figures.into_iter().chain(digest).map(|(name, value)| (name.to_owned(), value)).collect()
+        let mut figures: Map<_, _> =
+            figures.into_iter().chain(digest).map(|(name, value)| (name.to_owned(), value)).collect();
+        let balance = (self.workers.len() > 1).then(|| Balance::of(self.workers.len(), &self.served, &self.failed));
+        if let Value::Object(balance) = json!(balance) {
+            figures.extend(balance);
+        }
+        figures
     }
 
     fn quantile_ms(&self, q: f64, time: fn(&Served) -> Duration) -> f64 {

@@ -81,20 +81,20 @@ fn a_bad_study_file_is_refused_with_its_line() {
         ("answer_tokens", "anser_tokens", "line 24: unknown field `anser_tokens`"),
         ("answer_tokens = 2", "[multi_round]", "line 24: a study has exactly one of"),
         ("decayed", "decay", "line 30: there is no prefetch policy named \"decay\"; choose one of: decayed,"),
+        ("seeds = 6", "seeds = 6\nworkers = 0", "line 3: workers must be from 1"),
+        ("seeds = 6", "seeds = 6\nworkers = 2\noracle = true", "line 4: the oracle and belady need one worker"),
+        ("seeds = 6", "seeds = 6\nmetric = 'max_p90_ttft_ms'", "line 3: this metric compares several workers"),
+        ("prefetch = \"decayed", "routing = \"sticky", "line 30: routing needs several workers"),
+        (
+            "prefetch = \"decayed",
+            "routing = \"stick",
+            "line 30: unknown variant `stick`, expected one of `round-robin`",
+        ),
         ("decayed", "none", "line 29: two policies are called \"none\""),
     ];
     for (right, wrong, expected) in cases {
         let error = read(&STUDY.replace(right, wrong)).unwrap_err().to_string();
         assert!(error.contains(&format!("study.toml: {expected}")), "{error}");
-    }
-}
-
-#[test]
-fn every_shipped_study_can_be_read() {
-    let files: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../studies")).unwrap().collect();
-    assert!(!files.is_empty());
-    for file in files {
-        Study::read(&file.unwrap().path(), &Overrides::default(), &Policies::default()).unwrap();
     }
 }
 
@@ -150,6 +150,41 @@ fn belady_beats_lru_in_virtual_time() {
     assert!(results.policies[1].metric_delta.ci95_low > 0.1);
 }
 
+/// The study with these workers and rules, under users who each have a history of their own.
+fn fleet(workers: usize, load: &str, rules: &[&str]) -> Results {
+    let (settings, _) = STUDY.split_once("[agents]").unwrap();
+    let policies: String = rules.iter().map(|rule| format!("[[policy]]\nrouting = '{rule}'\n")).collect();
+    let users = "[multi_round]\nsystem_words = 0\nhistory_words = 400\nquestion_words = 16\nanswer_tokens = 16";
+    let settings = settings.replace("seeds = 6", &format!("seeds = 1\nworkers = {workers}")).replace("= 24", "= 400");
+    simulate(&format!("{settings}{users}\n{load}\n{policies}"))
+}
+
+#[test]
+fn rules_that_heed_the_cache_come_near_the_ceiling_and_the_others_do_not() {
+    let rules = ["round-robin", "least-load", "sticky", "lmetric", "unified"];
+    let results = fleet(4, "users = 7\nrounds = 4\nqps = 5\nduration_s = 20", &rules);
+    let rows = &results.seed_runs[0].rows;
+    let near = rows.iter().map(|row| row.get("prefix_hit_rate").unwrap() > 0.9 * row.get("hit_ceiling").unwrap());
+    assert_eq!(near.collect::<Vec<_>>(), [false, false, true, true, true]);
+    for row in rows {
+        let requests = row.figures["workers"].as_array().unwrap().iter().map(|one| one["requests"].as_f64().unwrap());
+        assert!(requests.clone().all(|requests| requests > 0.0), "{}", row.label);
+        assert_eq!(Some(requests.sum()), row.get("requests"));
+    }
+    let text = results.report().to_string();
+    assert!(text.contains("Hotspot index") && text.contains("Each worker's p90 latency"), "{text}");
+}
+
+#[test]
+fn workers_run_side_by_side_in_virtual_time() {
+    // Four users ask at once. A prompt takes four steps of 2 ms, and 0.01 ms for each of its 416 tokens.
+    let slowest = |workers| {
+        let results = fleet(workers, "users = 4\nrounds = 1\nqps = 1e6", &["least-load"]);
+        results.seed_runs[0].rows[0].get("max_p90_ttft_ms").unwrap()
+    };
+    assert!((slowest(4) - 12.16).abs() < 1e-3 && slowest(2) > 20.0, "{} {}", slowest(4), slowest(2));
+}
+
 /// A seed's rows are the p95 TTFT and the unused prefetch of `a`, `b` and so on.
 fn rows(seeds: &[&[(f64, f64)]]) -> Value {
     let row = |(&(ttft, unused), label): (&(f64, f64), char)| json!({"label": label, "p95_ttft_ms": ttft, "unused_prefetch_gb": unused});
@@ -198,8 +233,12 @@ fn a_winner_needs_an_interval_that_excludes_zero_and_enough_seeds() {
 fn rows_that_are_not_matched_or_whose_outputs_differ_are_told() {
     let error = summarize(&rows(&[&[(1.0, 0.0), (2.0, 0.0)], &[(1.0, 0.0)]])).unwrap_err().to_string();
     assert!(error.contains("seed_runs[1] must have one row for each"), "{error}");
+    let row = |label, digest| json!({"label": label, "p95_ttft_ms": 1, "outputs_digest": digest});
+    assert_eq!(
+        summarize(&json!({"seed_runs": [{"rows": [row("a", "x")]}]})).unwrap()["outputs_identical"],
+        Value::Null
+    );
     for (second, code) in [("x", 0), ("y", 1)] {
-        let row = |label, digest| json!({"label": label, "p95_ttft_ms": 1, "outputs_digest": digest});
         let saved = json!({"seed_runs": [{"rows": [row("a", "x"), row("b", second)]}]}).to_string();
         assert_eq!(with_file("study.json", &saved, |path| Summarize::default().run(path)).unwrap().exit_code(), code);
     }

@@ -8,10 +8,12 @@ use rekindle_kvcache::{BlockKey, Fetcher, Foresight, Policies, PrefetchPolicy, V
 use rustc_hash::FxHashMap;
 
 use super::cost::CostModel;
-use super::file::Policy;
+use super::device::VirtualDevice;
 use super::run::Run;
-use super::simulator::{Observer, Simulator};
+use super::settings::Policy;
+use super::simulator::{Observer, Simulator, Worker};
 use super::{Stage, Study};
+use crate::routing::Router;
 use crate::workload::{Lexicon, Nonce, Workload};
 use crate::{Interrupt, LabError};
 
@@ -97,8 +99,13 @@ impl<'a> VirtualTime<'a> {
             prefix_caching: true,
         };
         let (device, host) = ((&*policy.eviction, engine.device_blocks), (&*policy.host_eviction, engine.host_blocks));
-        let scheduler = Scheduler::new(config, CacheConfig { device, host, prefetch: &policy.prefetch, policies })?;
-        Simulator::new(workload, lexicon, scheduler, self.cost, self.block_bytes).play(self.interrupt, observer)
+        let cache = CacheConfig { device, host, prefetch: &policy.prefetch, policies };
+        let worker =
+            |_| Ok(Worker::new(Scheduler::new(config, cache)?, VirtualDevice::new(self.cost, self.block_bytes)));
+        let workers = (0..self.study.workers).map(worker).collect::<Result<Vec<_>, LabError>>()?;
+        let capacity = (engine.device_blocks + engine.host_blocks) * config.block_size;
+        let router = Router::new(policy.routing, vec![Some(capacity); workers.len()]);
+        Simulator::new(workload, lexicon, router, workers).play(self.interrupt, observer)
     }
 
     fn rehearse(&self, scene: (&Workload, &Lexicon)) -> Result<Future, LabError> {

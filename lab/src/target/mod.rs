@@ -41,7 +41,8 @@ pub struct Session {
     /// One for each worker, and at least one.
     pub clients: Vec<Client>,
     pub setup: Setup,
-    hosted: Option<(Engine, Hosted)>,
+    /// The workers, if they are our own.
+    hosted: Vec<(Engine, Hosted)>,
 }
 
 impl Target {
@@ -93,10 +94,24 @@ impl Target {
     /// Starts serving requests of up to `context` tokens. An engine of our own takes from `pools` the sizes that the
     /// user left open.
     pub async fn start(&self, context: usize, pools: Pools) -> Result<Session, LabError> {
+        self.start_workers(1, context, pools).await
+    }
+
+    /// The same with so many engines of our own, all on one device. Servers that run already are taken as they are.
+    pub async fn start_workers(&self, workers: usize, context: usize, pools: Pools) -> Result<Session, LabError> {
         let session = match &self.servers {
-            Servers::Own(own) => self.host(own, &own.configure(context, pools)?).await?,
+            Servers::Own(own) => {
+                let config = own.configure(context, pools)?;
+                let mut session = self.host(own, &config).await?;
+                for _ in 1..workers {
+                    let Session { clients, hosted, .. } = self.host(own, &config).await?;
+                    session.clients.extend(clients);
+                    session.hosted.extend(hosted);
+                }
+                session
+            }
             Servers::Remote(clients) => {
-                Session { clients: clients.clone(), setup: Setup::new(self, clients, None), hosted: None }
+                Session { clients: clients.clone(), setup: Setup::new(self, clients, None), hosted: Vec::new() }
             }
         };
         if let Some(engine) = &session.setup.engine {
@@ -119,12 +134,20 @@ impl Target {
         let (engine, hosted) = own.launch(config).await?;
         let clients = vec![Client::connect(&format!("http://{}", hosted.address), &Access::default()).await?];
         let setup = Setup::new(self, &clients, Some((config, engine.info())));
-        Ok(Session { clients, setup, hosted: Some((engine, hosted)) })
+        Ok(Session { clients, setup, hosted: vec![(engine, hosted)] })
     }
 
     /// A short request that no run has sent before, to wake a server up.
     pub async fn warm_up(&self) -> Result<Completion, LabError> {
         Ok(Completion::new(self.document(&format!("warm-up/{}", Nonce::random()), Size::Tokens(8)).await?, 2))
+    }
+
+    /// Sends one such request to each worker, so that the first timed one finds the weights in memory.
+    pub async fn wake(&self, session: &Session) -> Result<(), LabError> {
+        for client in &session.clients {
+            client.complete(&self.warm_up().await?).await?;
+        }
+        Ok(())
     }
 
     async fn tokenize(&self, text: &str) -> Result<Option<Vec<u32>>, LabError> {
@@ -141,9 +164,14 @@ impl Session {
         &self.clients[0]
     }
 
-    /// The engine, if it is our own.
+    /// The first worker's engine, if it is our own.
     pub fn engine(&self) -> Option<&Engine> {
-        self.hosted.as_ref().map(|(engine, _)| engine)
+        self.engines().next()
+    }
+
+    /// Each worker's engine, if they are our own.
+    pub fn engines(&self) -> impl Iterator<Item = &Engine> {
+        self.hosted.iter().map(|(engine, _)| engine)
     }
 
     /// The longest context that no worker is known to refuse.
@@ -151,10 +179,10 @@ impl Session {
         self.clients.iter().filter_map(Client::context).min().unwrap_or(usize::MAX)
     }
 
-    /// Stops an engine of our own, so that the next one finds its memory free.
+    /// Stops the engines of our own, so that the next ones find their memory free.
     pub async fn stop(self) -> Setup {
         drop(self.clients);
-        if let Some((_engine, hosted)) = self.hosted {
+        for (_engine, hosted) in self.hosted {
             hosted.stop.await;
         }
         self.setup

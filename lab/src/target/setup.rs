@@ -78,6 +78,7 @@ impl Setup {
             report.fact("Device tier", tier(engine.device_blocks, &engine.eviction_policy));
             report.fact("Host tier", tier(engine.host_blocks, &engine.host_eviction_policy));
             report.fact("Prefetch", &engine.prefetch_policy);
+            report.fact("Step", format!("{} tokens", count(engine.max_num_batched_tokens)));
         }
         report.fact("Seed", self.seed).fact("Nonce", &self.nonce);
         report

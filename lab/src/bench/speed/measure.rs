@@ -33,12 +33,12 @@ pub(super) struct Sample {
 type Attempt = Result<Result<Sample, String>, LabError>;
 
 pub(super) struct Measurer<'a> {
-    target: &'a Target,
-    client: &'a Client,
-    decoded_tokens: usize,
+    pub target: &'a Target,
+    pub client: &'a Client,
+    pub decoded_tokens: usize,
 }
 
-impl<'a> Measurer<'a> {
+impl Measurer<'_> {
     /// The context that `work` needs. Documents of so many words vary a little, so they get a margin.
     pub async fn context(target: &Target, work: Work, decoded_tokens: usize) -> Result<usize, LabError> {
         Ok(match work.kind {
@@ -47,12 +47,6 @@ impl<'a> Measurer<'a> {
             Kind::Batch => SHORT_PROMPT + decoded_tokens,
             Kind::Restore => target.document("sizing", Size::Words(work.size)).await?.length() * 21 / 20 + 32,
         })
-    }
-
-    /// Sends one request that is not timed, so that the first timed one finds the weights in memory.
-    pub async fn warmed_up(target: &'a Target, client: &'a Client, decoded_tokens: usize) -> Result<Self, LabError> {
-        client.complete(&target.warm_up().await?).await?;
-        Ok(Self { target, client, decoded_tokens })
     }
 
     pub async fn sample(&self, work: Work, run: usize) -> Attempt {

@@ -110,7 +110,8 @@ impl Speed {
         let restored = work.iter().zip(&contexts).filter(|(work, _)| work.kind == Kind::Restore);
         let host = Some(2 * restored.map(|(_, &context)| context).max().unwrap_or(0));
         let session = target.start(needed.unwrap_or(0), Pools { device: None, host }).await?;
-        let measurer = Measurer::warmed_up(target, session.client(), self.tokens).await?;
+        target.wake(&session).await?;
+        let measurer = Measurer { target, client: session.client(), decoded_tokens: self.tokens };
 
         let progress = Progress::new("speed", work.len());
         let (mut measurements, mut skipped) = (Vec::new(), Vec::new());

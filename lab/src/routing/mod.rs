@@ -1,0 +1,132 @@
+//! Which of several workers gets a request, and how evenly they then served.
+//!
+//! The live driver and virtual time share one [`Router`]. Like a proxy, it knows only what has passed through it, so
+//! what it takes a worker to have cached is an estimate.
+
+mod balance;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::balance::{Balance, WorkerFigures};
+use crate::prefixes::{Chain, RecentPrefixes};
+
+/// A rule that chooses a worker. Workers that it cannot tell apart take turns.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Routing {
+    /// Each worker in turn
+    #[default]
+    RoundRobin,
+    /// The worker with the fewest open requests
+    LeastLoad,
+    /// The conversation's last worker, and least-load for its first request
+    Sticky,
+    /// The least (tokens to prefill, with this request's) x (open requests)
+    Lmetric,
+    /// The last worker if it has over half the prompt and at most twice the mean load, else lmetric
+    Unified,
+}
+
+impl fmt::Display for Routing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Chooses workers, and must be told how each request fares.
+pub(crate) struct Router {
+    rule: Routing,
+    workers: Vec<Worker>,
+    /// The latest request of each conversation, which has one open at a time.
+    latest: HashMap<usize, Placement>,
+    /// The worker that wins the next tie.
+    next_in_turn: usize,
+}
+
+struct Worker {
+    /// Waiting or running.
+    open_requests: usize,
+    /// The uncached tokens of those that have had no token yet.
+    pending_tokens: usize,
+    cached: RecentPrefixes,
+}
+
+struct Placement {
+    worker: usize,
+    pending_tokens: usize,
+}
+
+impl Router {
+    /// Takes the tokens that each worker's cache holds, where that is known. There is at least one worker.
+    pub fn new(rule: Routing, capacities: impl IntoIterator<Item = Option<usize>>) -> Self {
+        let worker = |tokens| Worker { open_requests: 0, pending_tokens: 0, cached: RecentPrefixes::new(tokens) };
+        Self { rule, workers: capacities.into_iter().map(worker).collect(), latest: HashMap::new(), next_in_turn: 0 }
+    }
+
+    /// The worker for a conversation's next prompt.
+    pub fn route(&mut self, conversation: usize, prompt: &Chain) -> usize {
+        let index = self.choose(self.latest.get(&conversation).map(|latest| latest.worker), prompt);
+        let worker = &mut self.workers[index];
+        let pending_tokens = worker.uncached(prompt);
+        worker.open_requests += 1;
+        worker.pending_tokens += pending_tokens;
+        worker.cached.insert(prompt);
+        self.latest.insert(conversation, Placement { worker: index, pending_tokens });
+        index
+    }
+
+    /// The conversation's open request has had its first token.
+    pub fn prefilled(&mut self, conversation: usize) {
+        if let Some(Placement { worker, pending_tokens }) = self.latest.get_mut(&conversation) {
+            self.workers[*worker].pending_tokens -= std::mem::take(pending_tokens);
+        }
+    }
+
+    /// It has ended or failed, and `tokens` are its prompt and answer.
+    pub fn ended(&mut self, conversation: usize, tokens: &Chain) {
+        self.prefilled(conversation);
+        if let Some(latest) = self.latest.get(&conversation) {
+            let worker = &mut self.workers[latest.worker];
+            worker.open_requests -= 1;
+            worker.cached.insert(tokens);
+        }
+    }
+
+    fn choose(&mut self, last: Option<usize>, prompt: &Chain) -> usize {
+        match (self.rule, last) {
+            (Routing::RoundRobin, _) => self.least(|_| ()),
+            (Routing::Sticky, Some(last)) => last,
+            (Routing::LeastLoad | Routing::Sticky, _) => self.least(|worker| worker.open_requests),
+            (Routing::Unified, Some(last)) if self.is_worth_staying(&self.workers[last], prompt) => last,
+            (Routing::Lmetric | Routing::Unified, _) => self.least(|worker| {
+                let tokens = worker.pending_tokens + worker.uncached(prompt);
+                // Every idle worker scores zero, and among them the cache should still count.
+                (tokens * worker.open_requests, tokens)
+            }),
+        }
+    }
+
+    fn is_worth_staying(&self, worker: &Worker, prompt: &Chain) -> bool {
+        let open_requests: usize = self.workers.iter().map(|worker| worker.open_requests).sum();
+        2 * worker.cached.longest(prompt) > prompt.tokens()
+            && worker.open_requests * self.workers.len() <= 2 * open_requests
+    }
+
+    fn least<Cost: Ord>(&mut self, cost: impl Fn(&Worker) -> Cost) -> usize {
+        let in_turn = (self.next_in_turn..self.workers.len()).chain(0..self.next_in_turn);
+        let chosen = in_turn.min_by_key(|&index| cost(&self.workers[index])).expect("there is a worker");
+        self.next_in_turn = chosen + 1;
+        chosen
+    }
+}
+
+impl Worker {
+    fn uncached(&self, prompt: &Chain) -> usize {
+        prompt.tokens() - self.cached.longest(prompt)
+    }
+}

@@ -1,0 +1,174 @@
+//! What a study compares, on which workers, and under which workload.
+
+use std::path::{Path, PathBuf};
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rekindle_engine::{EngineConfig, TierSize};
+use rekindle_kvcache::Foresight;
+use serde::{Deserialize, Serialize};
+
+use super::Metric;
+use super::cost::CostModel;
+use crate::LabError;
+use crate::error::require;
+use crate::routing::Routing;
+use crate::trace::Trace;
+use crate::workload::{Agents, MultiRound, Replay, Workload};
+
+/// What plays a study.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// The scheduler and the cache, with a cost model in place of the device
+    Virtual,
+    /// The whole server
+    Live,
+}
+
+/// Nothing that sizes the cache or a step is left to the machine, so both modes and all machines run one setting.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct EngineSettings {
+    pub model: String,
+    pub device_blocks: usize,
+    pub host_blocks: usize,
+    pub max_num_batched_tokens: usize,
+    block_size: Option<usize>,
+    max_num_seqs: Option<usize>,
+    kv_cache_dtype: Option<String>,
+    quantization: Option<String>,
+    pub device: Option<String>,
+    threads: Option<usize>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TraceSettings {
+    /// From the study file's folder.
+    path: PathBuf,
+    sample: Option<usize>,
+    requests: Option<usize>,
+    shrink: Option<usize>,
+    speedup: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Traffic {
+    Agents(Agents),
+    MultiRound(MultiRound),
+    Trace(TraceSettings),
+}
+
+/// One contestant: a policy for each decision.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Policy {
+    pub label: String,
+    pub eviction: String,
+    pub host_eviction: String,
+    pub prefetch: String,
+    pub routing: Routing,
+}
+
+/// A study that is ready to run. It serializes as its settings.
+#[derive(Debug, Serialize)]
+pub struct Study {
+    pub(super) file: String,
+    pub(super) title: String,
+    pub(super) mode: Mode,
+    pub(super) seeds: Vec<u64>,
+    pub(super) baseline: String,
+    pub(super) metric: Metric,
+    pub(super) oracle: bool,
+    pub(super) workers: usize,
+    /// Those of each worker.
+    pub(super) engine: EngineSettings,
+    pub(super) cost: Option<CostModel>,
+    #[serde(flatten)]
+    pub(super) traffic: Traffic,
+    pub(super) policies: Vec<Policy>,
+    /// The workload, if seeds only shift its arrivals.
+    #[serde(skip)]
+    pub(super) fixed: Option<Workload>,
+}
+
+impl Study {
+    /// A workload that has no randomness of its own gets a delay for each conversation, of up to the mean time between
+    /// two. Otherwise every seed would be the same run, and any difference would seem certain.
+    pub(super) fn workload(&self, seed: u64) -> Result<Workload, LabError> {
+        if let Traffic::Agents(agents) = &self.traffic {
+            return agents.workload(seed);
+        }
+        let (mut workload, mut random) = (self.fixed.clone().unwrap_or_default(), ChaCha8Rng::seed_from_u64(seed));
+        let conversations = &mut workload.conversations;
+        let last = conversations.last().map(|last| last.arrival).unwrap_or_default();
+        let spacing = last / conversations.len().max(1) as u32;
+        for conversation in conversations.iter_mut() {
+            conversation.arrival = conversation.arrival.saturating_add(spacing.mul_f64(random.random()));
+        }
+        conversations.sort_by_key(|conversation| conversation.arrival);
+        Ok(workload)
+    }
+
+    pub(super) fn longest_context(&self) -> Result<usize, LabError> {
+        self.seeds.iter().try_fold(0, |longest, &seed| Ok(self.workload(seed)?.longest_context().max(longest)))
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            label: "default".into(),
+            eviction: "lru".into(),
+            host_eviction: "lru".into(),
+            prefetch: "none".into(),
+            routing: Routing::default(),
+        }
+    }
+}
+
+impl Policy {
+    pub fn needs_foresight(&self) -> bool {
+        self.eviction == Foresight::POLICY || self.host_eviction == Foresight::POLICY
+    }
+}
+
+impl EngineSettings {
+    pub fn config(&self) -> Result<EngineConfig, LabError> {
+        let mut config = EngineConfig::new(&self.model);
+        (config.device_tier, config.host_tier) =
+            (TierSize::Blocks(self.device_blocks), TierSize::Blocks(self.host_blocks));
+        config.max_num_batched_tokens = Some(self.max_num_batched_tokens);
+        config.block_size = self.block_size.unwrap_or(config.block_size);
+        config.max_num_seqs = self.max_num_seqs.unwrap_or(config.max_num_seqs);
+        let dtype = self.kv_cache_dtype.as_deref().filter(|&name| name != "auto");
+        config.kv_dtype = dtype.map(str::parse).transpose().map_err(LabError::own)?;
+        config.backend.device = self.device.as_deref().unwrap_or("auto").parse().map_err(LabError::own)?;
+        config.backend.quantization =
+            self.quantization.as_deref().map(str::parse).transpose().map_err(LabError::own)?;
+        config.backend.threads = self.threads;
+        config.check().map_err(LabError::own)?;
+        require(u32::try_from(self.device_blocks.max(self.host_blocks)).is_ok(), "a tier has fewer than 2^32 blocks")?;
+        Ok(config)
+    }
+}
+
+impl Traffic {
+    /// A trace is found from the path of the `study`.
+    pub fn fixed_workload(&self, study: &Path) -> Result<Option<Workload>, LabError> {
+        match self {
+            Self::Agents(_) => Ok(None),
+            Self::MultiRound(rounds) => rounds.workload().map(Some),
+            Self::Trace(TraceSettings { path, sample, requests, shrink, speedup }) => {
+                let replay = Replay {
+                    sample: sample.unwrap_or(1),
+                    requests: *requests,
+                    shrink: shrink.unwrap_or(1),
+                    speedup: speedup.unwrap_or(1.0),
+                };
+                replay.workload(&Trace::read(&study.with_file_name("").join(path))?).map(Some)
+            }
+        }
+    }
+}
