@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use flate2::read::MultiGzDecoder;
 use serde::de::{DeserializeOwned, Error, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::error::Category;
 
 use crate::LabError;
 
@@ -37,6 +38,11 @@ impl TextFile {
     pub fn json_error(&self, skipped: usize, error: &serde_json::Error) -> LabError {
         let (message, place) = (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
         let reason = message.strip_suffix(&place).unwrap_or(&message);
+        let reason = match error.classify() {
+            Category::Eof => "the JSON breaks off before its last bracket or quote; is the file cut short?".to_owned(),
+            Category::Syntax => format!("this is not JSON at column {} ({reason})", error.column()),
+            Category::Data | Category::Io => reason.to_owned(),
+        };
         self.error(skipped + error.line().max(1), reason)
     }
 

@@ -17,6 +17,8 @@ pub mod driver;
 mod error;
 mod flags;
 mod footprint;
+#[cfg(test)]
+mod fuzz;
 mod input;
 mod interrupt;
 mod prefixes;

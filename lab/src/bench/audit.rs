@@ -153,6 +153,7 @@ impl Findings for Audit {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{damaged, present, read_or_refuse};
 
     fn flagged_users(csv: &str) -> Result<Vec<u64>, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -195,6 +196,16 @@ mod tests {
         for (csv, expected) in cases {
             let message = flagged_users(&csv).unwrap_err();
             assert!(message.contains(expected), "{message}");
+        }
+    }
+
+    const CSV: &str = "prompt_tokens,ttft,user_id,question_id,cached_tokens,reusable_tokens
+2000,4,1,1,0,0\n2000,0.01,2,1,,\n2000,5,3,1,1984,\n2100,0.1,1,2,1984,2000\n";
+
+    proptest::proptest! {
+        #[test]
+        fn a_damaged_file_is_refused_or_audited(bytes in damaged(CSV)) {
+            read_or_refuse(&bytes, audit).inspect(present);
         }
     }
 }

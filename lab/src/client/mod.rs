@@ -3,14 +3,13 @@
 mod completion;
 mod metrics;
 mod reply;
+mod stream;
 mod transcript;
 mod wire;
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 
-use eventsource_stream::{EventStreamError, Eventsource};
-use futures::StreamExt;
 use reqwest::{Method, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -20,6 +19,7 @@ pub use metrics::Metrics;
 pub use reply::{Cached, Logprobs, Reply};
 pub use transcript::Piece;
 
+use self::stream::Broken;
 use crate::LabError;
 use crate::error::require;
 use crate::report::printable;
@@ -121,24 +121,13 @@ impl Client {
     }
 
     /// Shows `on_chunk` the reply so far, after each chunk.
-    async fn stream(&self, body: Vec<u8>, mut on_chunk: impl FnMut(&Reply)) -> Result<Reply, LabError> {
-        let mut reply = Reply::new(Instant::now());
+    async fn stream(&self, body: Vec<u8>, on_chunk: impl FnMut(&Reply)) -> Result<Reply, LabError> {
+        let reply = Reply::new(Instant::now());
         let response = self.send(Method::POST, "/v1/completions", Some(body), None).await?;
-        let mut events = response.bytes_stream().eventsource();
-        let mut finished = false;
-        while let Some(event) = events.next().await {
-            let data = event.map_err(|error| self.broken_stream(error))?.data;
-            if data == "[DONE]" {
-                continue;
-            }
-            let chunk: wire::Chunk = serde_json::from_str(&data).map_err(|error| self.protocol(error))?;
-            if chunk.error.is_some() {
-                return Err(self.protocol(format!("the stream ended in an error: {}", error_message(&data))));
-            }
-            finished |= chunk.add_to(&mut reply, Instant::now());
-            on_chunk(&reply);
-        }
-        if finished { Ok(reply) } else { Err(self.protocol("the stream ended before the answer did")) }
+        stream::read(response.bytes_stream(), reply, on_chunk).await.map_err(|broken| match broken {
+            Broken::Transport(error) => unreachable(&self.url(), &error),
+            Broken::Protocol(reason) => self.protocol(reason),
+        })
     }
 
     /// The logprobs of each prompt token but the first, if the server scores prompts.
@@ -205,13 +194,6 @@ impl Client {
     async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T, LabError> {
         let body = response.bytes().await.map_err(|error| unreachable(&self.url(), &error))?;
         serde_json::from_slice(&body).map_err(|error| self.protocol(error))
-    }
-
-    fn broken_stream(&self, error: EventStreamError<reqwest::Error>) -> LabError {
-        match error {
-            EventStreamError::Transport(error) => unreachable(&self.url(), &error),
-            error => self.protocol(error),
-        }
     }
 
     fn protocol(&self, reason: impl ToString) -> LabError {

@@ -1,11 +1,13 @@
 use std::path::Path;
 
+use proptest::{prop_oneof, proptest};
 use rekindle_kvcache::Policies;
 use serde_json::{Value, json};
 
 use super::cost::CostModel;
 use super::*;
 use crate::Findings;
+use crate::fuzz::{damaged, present, read_or_refuse};
 
 const STUDY: &str = r#"mode = "virtual"
 seeds = 6
@@ -51,7 +53,11 @@ fn read(text: &str) -> Result<Study, LabError> {
 }
 
 fn simulate(text: &str) -> Results {
-    let (study, policies, interrupt) = (read(text).unwrap(), Policies::default(), Interrupt::default());
+    run(&read(text).unwrap())
+}
+
+fn run(study: &Study) -> Results {
+    let (policies, interrupt) = (Policies::default(), Interrupt::default());
     futures::executor::block_on(study.run(&policies, |_| unreachable!("nothing is served"), &interrupt)).unwrap()
 }
 
@@ -267,4 +273,42 @@ fn calibration_finds_the_costs_behind_a_speed_benchmark() {
         assert!((value.as_f64().unwrap() - expected).abs() < 1e-6, "{name} is {value}");
     }
     assert!(calibrate(&measurements[1..]).unwrap_err().to_string().contains("prefills of two lengths"));
+}
+
+const FLEET: &str = r#"mode = "virtual"
+seeds = 1
+workers = 2
+engine = { model = "dummy:tiny", device_blocks = 8, host_blocks = 4, max_num_batched_tokens = 48, max_num_seqs = 2 }
+multi_round = { users = 2, rounds = 3, qps = 5, system_words = 40, history_words = 50, answer_tokens = 2, duration_s = 1 }
+policy = [{ routing = "lmetric", prefetch = "queued" }]
+[cost]
+step_ms = 2
+prefill_token_ms = 1
+prefill_attention_ns = 1
+decode_token_ms = 1
+decode_attention_ns = 1
+link_gb_per_s = 1
+copy_ms = 5
+"#;
+
+const ROWS: &str = r#"{"format_version": 1, "seed_runs": [{"seed": 0, "rows": [
+{"label": "a", "p95_ttft_ms": 2, "mean_hbm_gb": 1, "completion_rate": 1, "workers": [{"requests": 1, "failed": 0, "p90_ttft_ms": 2}]},
+{"label": "b", "p95_ttft_ms": 3, "oracle_regret_ms": 1, "workers": [], "hotspot_index": 1}]}]}"#;
+
+proptest! {
+    #[test]
+    fn a_damaged_study_file_is_refused_or_can_be_played(bytes in prop_oneof![damaged(STUDY), damaged(FLEET)]) {
+        // A damaged name would be looked for on the hub.
+        let overrides = Overrides { seeds: Some(1), model: Some("dummy:tiny".into()), ..Overrides::default() };
+        let study = read_or_refuse(&bytes, |path| Study::read(path, &overrides, &Policies::default()));
+        let is_small = |study: &Study| study.workload(0).unwrap().turns() < 100 && study.longest_context().unwrap() < 2000;
+        if let Some(study) = study.filter(is_small) {
+            present(&run(&study));
+        }
+    }
+
+    #[test]
+    fn damaged_results_are_refused_or_summarized(bytes in damaged(ROWS)) {
+        read_or_refuse(&bytes, |path| Summarize::default().run(path)).inspect(present);
+    }
 }

@@ -3,6 +3,7 @@ use std::io::Write;
 use std::path::Path;
 
 use flate2::write::GzEncoder;
+use proptest::{prop_oneof, proptest};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rekindle_kernels::{KvDtype, KvLayout};
@@ -13,11 +14,20 @@ use super::replay::Row;
 use super::stats::Reuse;
 use super::*;
 use crate::Interrupt;
+use crate::fuzz::{damaged, present, read_or_refuse};
+use crate::workload::Replay;
 
 const LINES: &str = r#"{"timestamp": 0, "input_length": 1100, "output_length": 5, "hash_ids": [0, 1, 2]}
 {"timestamp": 1500, "input_length": 1024, "output_length": 7, "hash_ids": [0, 3]}
 {"timestamp": 2000, "input_length": 1600, "output_length": 7, "hash_ids": [0, 1, 4, 5]}
 "#;
+
+const WEKA: &str = r#"{"block_size": 2, "hash_id_scope": "local", "requests": [
+{"t": 0, "in": 4, "out": 1, "hash_ids": [1, 2]},
+{"t": 4, "requests": [{"t": 3, "in": 5, "out": 2, "hash_ids": [1, 9], "think_time": 2}]},
+{"t": 9.5, "in": 1, "out": 1, "hash_ids": [], "think_time": 2}]}"#;
+
+const LAYOUT: KvLayout = KvLayout { layers: 1, kv_heads: 1, head_dim: 64, block_size: 16, dtype: KvDtype::F16 };
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Trace, LabError> {
     let folder = tempfile::tempdir().unwrap();
@@ -61,7 +71,8 @@ fn a_bad_trace_is_refused_with_its_file_and_line() {
         (LINES.replace("1600", "160"), "line 3: 4 hash_ids do not suit a prompt of 160 tokens"),
         (LINES.replace("1500", "-1500"), "line 2: a time of -1.5 s"),
         (LINES.replace("\"output_length\": 5, ", ""), "line 1: missing field `output_length`"),
-        (format!("{LINES}\n{{\"timest"), "line 5: EOF"),
+        (format!("{LINES}\n{{\"timest"), "line 5: the JSON breaks off"),
+        (LINES.replace("7, ", "7 "), "line 2: this is not JSON at column 62 (expected `,` or `}`)"),
         ("\n".into(), "it holds no request"),
         (weka.replace("[1, 2]", "[1, -2]"), "line 4: invalid value: -2"),
         (weka.replace("[1, 2]", "[1]"), "line 3: 1 hash_ids"),
@@ -103,8 +114,7 @@ fn trace_of(prompts: impl IntoIterator<Item = Vec<u64>>) -> Trace {
 #[test]
 fn reuse_is_split_by_where_it_came_from() {
     let trace = trace_of([vec![0, 1, 2], vec![0, 1, 2, 3], vec![0, 1, 4], vec![0, 5]]);
-    let layout = KvLayout { layers: 1, kv_heads: 1, head_dim: 64, block_size: 16, dtype: KvDtype::F16 };
-    let stats = TraceStats::new(Path::new("trace"), &trace, "model", layout);
+    let stats = TraceStats::new(Path::new("trace"), &trace, "model", LAYOUT);
     assert_eq!(stats.hit_blocks, 6);
     assert_eq!(stats.reused_tokens, Reuse { same_conversation: 1024, shared_prefix: 1536, other_conversations: 512 });
 }
@@ -182,4 +192,15 @@ fn ember_learns_which_prompts_come_back() {
 fn a_prompt_longer_than_the_tier_hits_only_its_start() {
     let row = replay(&trace_of([vec![1, 2, 3], vec![1, 2, 3]]), "lru", 2, 0);
     assert_eq!((row.hit_blocks, row.total_blocks), (2, 6));
+}
+
+proptest! {
+    #[test]
+    fn a_damaged_trace_is_refused_or_can_be_used(bytes in prop_oneof![damaged(LINES), damaged(WEKA)]) {
+        if let Some(trace) = read_or_refuse(&bytes, Trace::read) {
+            present(&TraceStats::new(Path::new("trace"), &trace, "model", LAYOUT));
+            assert!(replay(&trace, "belady", 2, 2).hit_blocks <= trace.total_blocks() - trace.distinct_blocks);
+            assert_eq!(Replay::default().workload(&trace).unwrap().turns(), trace.requests.len());
+        }
+    }
 }
