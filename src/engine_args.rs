@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
-use rekindle_engine::{EngineConfig, Fault, TierSize};
+use rekindle_engine::{EngineConfig, Fault, KvEventsConfig, TierSize};
 use rekindle_kernels::{BackendOptions, DeviceChoice, Quantization};
 use rekindle_kvcache::Policies;
 use rekindle_models::ModelOptions;
@@ -20,6 +20,8 @@ pub struct EngineArgs {
     device: DeviceArgs,
     #[command(flatten)]
     cache: CacheArgs,
+    #[command(flatten)]
+    checking: CheckingArgs,
     #[command(flatten)]
     scheduling: SchedulingArgs,
 }
@@ -134,12 +136,23 @@ struct CacheArgs {
     /// What is restored ahead of need: none, queued, decayed, multistep or utility [default: none]
     #[arg(long, value_name = "NAME")]
     prefetch_policy: Option<String>,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Checking and watching the cache")]
+struct CheckingArgs {
+    /// Checksum each block as it leaves the device and once it is back, and compute again any that has changed
+    #[arg(long)]
+    verify_kv: bool,
+    /// Cause a fault on purpose: corrupt-restore, swapped-blocks, late-copy, failed-copy, slow-copy or engine-panic
+    #[arg(long, value_name = "FAULT")]
+    inject_fault: Option<Fault>,
     /// Append each change in the cache's contents to this file, as JSON Lines
     #[arg(long, value_name = "FILE")]
     kv_event_log: Option<PathBuf>,
-    /// Cause a fault on purpose, to see a probe catch it: corrupt-restore
-    #[arg(long, value_name = "FAULT")]
-    inject_fault: Option<Fault>,
+    /// Publish those changes over ZeroMQ, as vLLM does: {"enable_kv_cache_events": true, "endpoint": "tcp://127.0.0.1:5557"}
+    #[arg(long, value_name = "JSON")]
+    kv_events_config: Option<String>,
 }
 
 #[derive(Debug, Clone, Args)]
@@ -158,7 +171,7 @@ struct SchedulingArgs {
 
 impl EngineArgs {
     pub fn config(&self, policies: &Policies) -> Result<EngineConfig> {
-        let Self { model, device, cache, scheduling } = self.clone();
+        let Self { model, device, cache, checking, scheduling } = self.clone();
         let mut config = EngineConfig::new(&model.name);
         config.policies = policies.clone();
         config.max_model_len = model.max_model_len;
@@ -167,6 +180,7 @@ impl EngineArgs {
         config.gpu_memory_utilization = device.gpu_memory_utilization.unwrap_or(config.gpu_memory_utilization);
         device.apply(&mut config.backend);
         cache.apply(&mut config)?;
+        checking.apply(&mut config)?;
         config.max_num_seqs = scheduling.max_num_seqs.unwrap_or(config.max_num_seqs);
         config.max_num_batched_tokens = scheduling.max_num_batched_tokens;
         Ok(config)
@@ -201,7 +215,6 @@ impl CacheArgs {
         config.prefix_caching = !self.no_enable_prefix_caching;
         config.device_tier = tier_size(self.num_gpu_blocks_override, self.kv_cache_memory_bytes.map(|size| size.0));
         config.host_tier = tier_size(self.num_host_blocks, self.kv_offloading_size.map(gib_to_bytes).transpose()?);
-        config.fault = self.inject_fault;
         if let Some(name) = self.eviction_policy {
             config.eviction_policy = name;
         }
@@ -211,7 +224,16 @@ impl CacheArgs {
         if let Some(name) = self.prefetch_policy {
             config.prefetch_policy = name;
         }
+        Ok(())
+    }
+}
+
+impl CheckingArgs {
+    fn apply(self, config: &mut EngineConfig) -> Result<()> {
+        config.verify_kv = self.verify_kv;
+        config.fault = self.inject_fault;
         config.kv_event_log = self.kv_event_log;
+        config.kv_events = self.kv_events_config.as_deref().map_or(Ok(None), KvEventsConfig::from_json)?;
         Ok(())
     }
 }

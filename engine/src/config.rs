@@ -1,13 +1,12 @@
 //! The engine's settings.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use rekindle_kernels::{BackendOptions, KvDtype};
 use rekindle_kvcache::Policies;
 use rekindle_models::ModelOptions;
 
-use crate::{StartError, sizing};
+use crate::{Fault, KvEventsConfig, StartError, sizing};
 
 /// Everything that an engine is started with. Start from [`EngineConfig::new`] and set the fields that differ.
 #[derive(Debug, Clone)]
@@ -41,6 +40,10 @@ pub struct EngineConfig {
     pub prefetch_policy: String,
     /// A file to which every change in the cache's contents is appended, as JSON Lines.
     pub kv_event_log: Option<PathBuf>,
+    /// Where those changes are published for a router, if they are.
+    pub kv_events: Option<KvEventsConfig>,
+    /// Checksums each block as it leaves the device and once it is back, and computes again any that has changed.
+    pub verify_kv: bool,
     /// The most requests that run at once.
     pub max_num_seqs: usize,
     /// The most tokens in a step. The default depends on the device.
@@ -72,6 +75,8 @@ impl EngineConfig {
             host_eviction_policy: "lru".into(),
             prefetch_policy: "none".into(),
             kv_event_log: None,
+            kv_events: None,
+            verify_kv: false,
             max_num_seqs: 256,
             max_num_batched_tokens: None,
             max_open_requests: 16_384,
@@ -95,23 +100,4 @@ pub enum TierSize {
     Blocks(usize),
     /// As many whole blocks as fit in this many bytes.
     Bytes(u64),
-}
-
-/// A fault that the engine can cause on purpose.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Fault {
-    /// Flips a high-order bit in each restored block.
-    CorruptRestore,
-}
-
-impl FromStr for Fault {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match name {
-            "corrupt-restore" => Ok(Self::CorruptRestore),
-            _ => Err("the only fault is corrupt-restore".into()),
-        }
-    }
 }

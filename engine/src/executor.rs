@@ -68,9 +68,9 @@ pub trait Executor {
     /// Begins a transfer, which runs beside later steps.
     fn start_transfer(&mut self, transfer: Transfer) -> Result<(), Self::Error>;
 
-    /// Hands back the transfers that are complete.
+    /// Hands back the transfers that are over, each with its failed copies noted.
     fn finished_transfers(&mut self) -> Result<Vec<Transfer>, Self::Error>;
 
-    /// Returns once a transfer is complete, or at once if none is under way.
+    /// Returns once a transfer may be over, or at once if none is under way.
     fn wait_for_transfer(&mut self) -> Result<(), Self::Error>;
 }

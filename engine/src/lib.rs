@@ -6,7 +6,7 @@
 //! Invariants:
 //! - A request's tokens, text, logprobs and digests depend on the request alone, given its seed.
 //! - A request that [`Engine::submit`] accepts ends, and holds no block afterwards, even if its caller leaves.
-//! - The engine's thread never waits for a caller.
+//! - The engine's thread never waits for a caller or a subscriber.
 
 mod answer;
 mod config;
@@ -14,7 +14,9 @@ mod engine;
 mod error;
 mod event_log;
 pub mod executor;
+mod fault;
 mod grammar;
+mod kv_events;
 mod logprobs;
 mod metrics;
 mod model_executor;
@@ -28,10 +30,12 @@ mod transfers;
 mod validate;
 mod worker;
 
-pub use config::{EngineConfig, Fault, TierSize};
+pub use config::{EngineConfig, TierSize};
 pub use engine::{Engine, Generation};
 pub use error::{EngineError, RequestError, StartError};
+pub use fault::Fault;
 pub use grammar::{Grammar, GrammarError, Pattern};
+pub use kv_events::KvEventsConfig;
 pub use output::{CachedTokens, Event, Finish, LogitsDigest, Logprob, PromptReport, Token, TokenLogprobs};
 pub use request::{ReportOptions, Request, Sampling, StopRules};
 pub use sizing::{EngineInfo, available_memory};

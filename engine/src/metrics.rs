@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 use rekindle_kvcache::TierStats;
 
 use crate::scheduler::SchedulerStats;
-use crate::transfers::CopyTimes;
+use crate::transfers::TransferStats;
 use crate::{EngineInfo, Finish};
 
 /// A histogram of durations, with bounds that double from half a millisecond to over an hour.
@@ -34,7 +34,7 @@ impl Latency {
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
     pub scheduler: SchedulerStats,
-    pub copy_times: CopyTimes,
+    pub transfers: TransferStats,
     pub aborted: u64,
     prompt_tokens: u64,
     generation_tokens: u64,
@@ -71,6 +71,7 @@ impl Metrics {
     pub fn encode(self, model_name: &str, info: &EngineInfo) -> String {
         let mut registry = Registry::with_labels([label("model_name", model_name)].into_iter());
         self.register_cache(&mut registry, info);
+        self.register_copies(&mut registry, info);
         self.register_requests(&mut registry);
         let mut text = String::new();
         encode(&mut text, &registry).expect("writing to a string cannot fail");
@@ -132,15 +133,27 @@ impl Metrics {
         counter(registry, "rekindle:kv_prefetched_blocks", "Blocks restored ahead of need", cache.prefetched);
         counter(registry, "rekindle:kv_prefetch_used_blocks", "Prefetched blocks that were hit", cache.prefetches_used);
         counter(registry, "rekindle:kv_dropped_blocks", "Evicted blocks that the host had no room for", cache.dropped);
+    }
 
+    fn register_copies(&self, registry: &mut Registry, info: &EngineInfo) {
+        let (cache, TransferStats { store, restore, verify }) = (self.scheduler.cache, self.transfers);
         let block_bytes = info.kv_layout.block_bytes() as u64;
         let bytes = [("store", cache.stored * block_bytes), ("restore", cache.restored * block_bytes)];
         counters(registry, "rekindle:kv_copy_bytes", "Bytes copied between the tiers", "direction", bytes);
-        let seconds = Family::<_, Counter<f64>>::default();
-        for (direction, time) in [("store", self.copy_times.store), ("restore", self.copy_times.restore)] {
-            seconds.get_or_create(&[("direction", direction)]).inc_by(time.as_secs_f64());
-        }
-        registry.register("rekindle:kv_copy_seconds", "Time that copies between the tiers took", seconds);
+        let times = [("store", store.time), ("restore", restore.time)];
+        timers(registry, "rekindle:kv_copy_seconds", "Time that copies between the tiers took", "direction", &times);
+        let failed = [("store", store.failed), ("restore", restore.failed)];
+        counters(
+            registry,
+            "rekindle:kv_copy_failed_blocks",
+            "Blocks whose copy ended in an error",
+            "direction",
+            failed,
+        );
+        counter(registry, "rekindle:kv_verified_blocks", "Restored blocks whose checksum was compared", verify.checked);
+        counter(registry, "rekindle:kv_corrupt_blocks", "Restored blocks whose checksum differed", verify.mismatched);
+        let seconds = ConstCounter::new(verify.time.as_secs_f64());
+        registry.register("rekindle:kv_verify_seconds", "Time that checksums took", seconds);
     }
 }
 
@@ -171,6 +184,15 @@ fn counters(registry: &mut Registry, name: &str, help: &str, by: &'static str, v
     let family = Family::<_, Counter>::default();
     for (label, value) in values {
         family.get_or_create(&[(by, label)]).inc_by(value);
+    }
+    registry.register(name, help, family);
+}
+
+/// A counter of seconds for each value of the label `by`.
+fn timers(registry: &mut Registry, name: &str, help: &str, by: &'static str, times: &[(&'static str, Duration)]) {
+    let family = Family::<_, Counter<f64>>::default();
+    for &(label, time) in times {
+        family.get_or_create(&[(by, label)]).inc_by(time.as_secs_f64());
     }
     registry.register(name, help, family);
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::answer::Answer;
 use crate::executor::{Admission, Executor, Outcome, SequenceId, Work};
 use crate::sampler::Scratch;
-use crate::transfers::{CopyTimes, Transfers};
+use crate::transfers::{TransferStats, Transfers};
 use crate::{EngineError, PromptReport, Token};
 
 /// A token that a step made, on its way to the caller.
@@ -51,8 +51,8 @@ impl ModelExecutor {
         std::mem::take(&mut self.produced)
     }
 
-    pub fn copy_times(&self) -> CopyTimes {
-        self.transfers.times()
+    pub fn transfer_stats(&self) -> TransferStats {
+        self.transfers.stats()
     }
 
     /// An instant on the executor's clock.
@@ -120,6 +120,7 @@ impl Executor for ModelExecutor {
     }
 
     fn wait_for_transfer(&mut self) -> Result<(), EngineError> {
-        Ok(self.transfers.wait_for_oldest()?)
+        self.transfers.wait_for_oldest();
+        Ok(())
     }
 }

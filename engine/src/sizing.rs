@@ -4,7 +4,7 @@ use rekindle_kernels::{Backend, DeviceMemory, KvLayout};
 use rekindle_models::{DecoderLimits, Model};
 use sysinfo::{MemoryRefreshKind, System};
 
-use crate::{EngineConfig, StartError, TierSize};
+use crate::{EngineConfig, KvEventsConfig, StartError, TierSize};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
@@ -12,6 +12,8 @@ const GIB: f64 = (1u64 << 30) as f64;
 /// requests wait longer for a long prompt.
 const CPU_TOKEN_BUDGET: usize = 512;
 const GPU_TOKEN_BUDGET: usize = 2048;
+/// A CPU takes so long over its whole budget that, by default, a step in which requests decode holds only this many more.
+const CPU_BUDGET_BESIDE_DECODES: usize = 64;
 
 /// The sizes that an engine runs with.
 #[derive(Debug, Clone)]
@@ -35,6 +37,8 @@ pub struct EngineInfo {
     pub max_num_seqs: usize,
     /// The most tokens in a step.
     pub max_num_batched_tokens: usize,
+    /// The most prompt tokens in a step in which requests decode.
+    pub budget_beside_decodes: usize,
 }
 
 /// The bytes of memory that this process can still take, within its container's limit.
@@ -73,7 +77,7 @@ pub(crate) fn check_settings(config: &EngineConfig) -> Result<(), StartError> {
         config.policies.eviction(name, 1)?;
     }
     config.policies.prefetch(&config.prefetch_policy)?;
-    Ok(())
+    config.kv_events.iter().try_for_each(KvEventsConfig::check)
 }
 
 /// The sizes of the decoder's buffers. They come first, because on a GPU the pool takes what they leave.
@@ -134,6 +138,10 @@ impl EngineInfo {
             prefix_caching: config.prefix_caching,
             max_num_seqs: config.max_num_seqs,
             max_num_batched_tokens: limits.max_tokens,
+            budget_beside_decodes: match config.max_num_batched_tokens {
+                None if backend.device().is_cpu() => CPU_BUDGET_BESIDE_DECODES.min(limits.max_tokens),
+                _ => limits.max_tokens,
+            },
         };
         info.log(config, limits.max_len);
         let in_memory = host_blocks + if backend.device().is_cpu() { device_blocks } else { 0 };

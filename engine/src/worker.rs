@@ -15,14 +15,15 @@ use tokio::sync::oneshot;
 use crate::answer::Answer;
 use crate::event_log::EventLog;
 use crate::executor::{Executor, SequenceId};
+use crate::kv_events::Publisher;
 use crate::metrics::Metrics;
 use crate::model_executor::{ModelExecutor, Produced};
 use crate::scheduler::{CacheConfig, Progress, Scheduler, SchedulerConfig, Sequence};
 use crate::transfers::Transfers;
-use crate::{EngineConfig, EngineError, EngineInfo, Event, StartError, sizing};
+use crate::{EngineConfig, EngineError, EngineInfo, Event, Fault, StartError, sizing};
 
-/// How often copies that no request waits for are looked at. A new request must not have to wait for them.
-const BACKGROUND_POLL: Duration = Duration::from_micros(200);
+/// How often copies are looked at while nothing can be computed. Commands must not have to wait for them.
+const COPY_POLL: Duration = Duration::from_micros(100);
 
 pub(crate) enum Command {
     Submit(Box<Submission>),
@@ -55,6 +56,8 @@ pub(crate) struct Worker {
     metrics: Arc<Mutex<Metrics>>,
     info: EngineInfo,
     event_log: Option<EventLog>,
+    publisher: Option<Publisher>,
+    fault: Option<Fault>,
 }
 
 impl Worker {
@@ -65,6 +68,7 @@ impl Worker {
         metrics: Arc<Mutex<Metrics>>,
     ) -> Result<(Self, EngineInfo), StartError> {
         let event_log = config.kv_event_log.as_deref().map(EventLog::open).transpose()?;
+        let publisher = config.kv_events.as_ref().map(Publisher::open).transpose()?;
         let backend = Backend::new(&config.backend)?;
         backend.kv_dtype(config.kv_dtype)?;
         let limits = sizing::decoder_limits(config, model, &backend)?;
@@ -72,12 +76,19 @@ impl Worker {
         let info = EngineInfo::settle(config, model, &backend, limits)?;
         let pool = KvPool::new(&backend, info.kv_layout, info.device_blocks, info.host_blocks)?;
         if let Some(fault) = config.fault {
-            tracing::warn!("injecting the fault {fault:?}: answers will be wrong");
+            tracing::warn!("injecting the fault {fault}, which is for tests only");
         }
 
-        let scheduler = scheduler(config, &info)?;
-        let executor = ModelExecutor::new(decoder, pool, Transfers::new(info.kv_layout, config.fault));
-        let mut worker = Self { scheduler, executor, clients: <_>::default(), metrics, info: info.clone(), event_log };
+        let mut worker = Self {
+            scheduler: scheduler(config, &info)?,
+            executor: ModelExecutor::new(decoder, pool, Transfers::new(config)),
+            clients: FxHashMap::default(),
+            metrics,
+            info: info.clone(),
+            event_log,
+            publisher,
+            fault: config.fault,
+        };
         worker.announce_cache();
         Ok((worker, info))
     }
@@ -88,11 +99,7 @@ impl Worker {
         loop {
             let awaited = match progress {
                 Progress::Idle => Some(commands.recv().unwrap_or(Command::Shutdown)),
-                Progress::AwaitingTransfer if self.scheduler.has_sequences() => {
-                    self.executor.wait_for_transfer()?;
-                    None
-                }
-                Progress::AwaitingTransfer => commands.recv_timeout(BACKGROUND_POLL).ok(),
+                Progress::AwaitingTransfer => commands.recv_timeout(COPY_POLL).ok(),
                 Progress::Computed => None,
             };
             for command in awaited.into_iter().chain(commands.try_iter()) {
@@ -109,6 +116,9 @@ impl Worker {
                 }
             }
             progress = self.scheduler.step(&mut self.executor)?;
+            if (self.fault, progress) == (Some(Fault::EnginePanic), Progress::Computed) {
+                panic!("--inject-fault {}", Fault::EnginePanic);
+            }
             self.report();
         }
     }
@@ -134,6 +144,7 @@ impl Worker {
         let (true, Ok(fresh)) = (self.clients.is_empty(), scheduler(config, &self.info)) else { return Ok(false) };
         // The old cache's copies must end before the new one hands out their blocks.
         self.scheduler.reset_cache(&mut self.executor, true)?;
+        self.report();
         self.scheduler = fresh;
         self.announce_cache();
         Ok(true)
@@ -142,20 +153,26 @@ impl Worker {
     fn announce_cache(&mut self) {
         if let Some(log) = &mut self.event_log {
             log.start(&self.info);
-            self.scheduler.record_events();
+        }
+        if self.event_log.is_some() || self.publisher.is_some() {
+            self.scheduler.record_changes();
         }
         self.report();
     }
 
     /// Sends out the new tokens. The metrics stay locked meanwhile, so whoever has a token finds it counted.
     fn report(&mut self) {
+        let changes = self.scheduler.take_changes();
         if let Some(log) = &mut self.event_log {
-            log.append(&self.scheduler.take_events());
+            log.append(&changes.events);
+        }
+        if let Some(publisher) = &mut self.publisher {
+            publisher.publish(changes);
         }
         let now = self.executor.now();
         let mut metrics = self.metrics.lock().unwrap_or_else(PoisonError::into_inner);
         metrics.scheduler = self.scheduler.stats();
-        metrics.copy_times = self.executor.copy_times();
+        metrics.transfers = self.executor.transfer_stats();
         for Produced { id, admission, prompt, token } in self.executor.take_produced() {
             let client = self.clients.get_mut(&id).expect("a sequence with tokens has a client");
             let waited = now - std::mem::replace(&mut client.last_token, now);
@@ -181,6 +198,7 @@ fn scheduler(config: &EngineConfig, info: &EngineInfo) -> Result<Scheduler, Unkn
         block_size: info.kv_layout.block_size,
         max_seqs: info.max_num_seqs,
         token_budget: info.max_num_batched_tokens,
+        budget_beside_decodes: info.budget_beside_decodes,
         prefix_caching: info.prefix_caching,
     };
     let cache = CacheConfig {

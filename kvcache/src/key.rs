@@ -29,6 +29,11 @@ impl BlockKey {
         Self::digest(Domain::Block, &[&self.0, bytemuck::cast_slice(tokens)])
     }
 
+    /// The number that the key's first 16 hex digits spell. It names the block to others, and never decides a hit.
+    pub fn short(&self) -> u64 {
+        u64::from_be_bytes(bytemuck::pod_read_unaligned(&self.0[..8]))
+    }
+
     fn digest(domain: Domain, parts: &[&[u8]]) -> Self {
         let mut hasher = blake3::Hasher::new();
         hasher.update(&[domain as u8]);
@@ -42,7 +47,7 @@ impl BlockKey {
 impl Hash for BlockKey {
     /// The key is uniform already, so a table needs only its first bytes.
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(bytemuck::pod_read_unaligned(&self.0[..8]));
+        state.write_u64(self.short());
     }
 }
 

@@ -7,6 +7,7 @@
 //! - A block has a key only once its KV is computed or on its way from the host, and never changes from then on.
 //! - The device holds a key only if it holds the key's parent.
 //! - A block that a [`Lease`] holds or a copy touches is never reused.
+//! - A block whose copy failed loses its key before anything can read it.
 //! - A policy only orders the blocks that may be evicted, or names chains to prefetch, so a bad one loses hits and
 //!   corrupts nothing.
 

@@ -12,7 +12,7 @@ use std::collections::hash_map;
 use std::time::Duration;
 
 use hashlink::LinkedHashSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::{Block, BlockKey, EvictionPolicy};
 
@@ -109,7 +109,20 @@ impl Tier {
     /// Frees the first retired block, and says what it held.
     pub fn reclaim(&mut self) -> Block {
         let id = self.retired.pop_front().expect("the caller counted the retired blocks");
-        let entry = self.entries[id.index()].take().expect("a retired block has a key");
+        self.vacate(id)
+    }
+
+    /// Frees a block that nothing pins, out of its turn, and says what it held.
+    pub fn discard(&mut self, id: BlockId, now: Duration) -> Block {
+        assert_eq!(entry_mut(&mut self.entries, id).pins, 0, "{id:?} is in use");
+        if !self.retired.remove(&id) {
+            self.leave(id, now);
+        }
+        self.vacate(id)
+    }
+
+    fn vacate(&mut self, id: BlockId) -> Block {
+        let entry = self.entries[id.index()].take().expect("the block has a key");
         self.ids.remove(&entry.block.key);
         self.free.push(id);
         entry.block
@@ -170,14 +183,19 @@ impl Tier {
         let fallback = *self.candidates.front()?;
         let chosen = self.policy.victim(now).and_then(|key| self.find(key));
         let id = chosen.filter(|id| self.candidates.contains(id)).unwrap_or(fallback);
+        self.leave(id, now);
+        self.retired.insert(id);
+        Some(id)
+    }
+
+    /// Takes a live block from the policy, and from among its parent's children.
+    fn leave(&mut self, id: BlockId, now: Duration) {
         let block = *self.block(id);
         self.withdraw(id);
         self.policy.on_remove(&block, now);
-        self.retired.insert(id);
         if let Some(parent) = block.parent {
             self.lose_child(parent, now);
         }
-        Some(id)
     }
 
     /// Makes a block live.
@@ -219,6 +237,21 @@ impl Tier {
         if self.candidates.remove(&id) {
             self.policy.remove_candidate(&entry_mut(&mut self.entries, id).block);
         }
+    }
+
+    /// These blocks and all that descend from them, parents first. Unless there are none, it reads the whole tier.
+    pub fn with_descendants(&self, mut roots: FxHashSet<BlockId>) -> Vec<BlockId> {
+        let Some(least) = roots.iter().map(|&id| self.block(id).depth).min() else { return Vec::new() };
+        let mut blocks: Vec<_> = self.pins().map(|(id, _)| id).filter(|&id| self.block(id).depth >= least).collect();
+        blocks.sort_by_key(|&id| self.block(id).depth);
+        blocks.retain(|&id| {
+            let parent = self.block(id).parent.and_then(|key| self.find(key));
+            if parent.is_some_and(|parent| roots.contains(&parent)) {
+                roots.insert(id);
+            }
+            roots.contains(&id)
+        });
+        blocks
     }
 
     /// Every block with a key, and how often it is pinned.

@@ -27,6 +27,7 @@ pub struct BlockCopy {
 pub struct Transfer {
     pub(crate) direction: Direction,
     pub(crate) copies: Vec<BlockCopy>,
+    pub(crate) failed: Vec<BlockCopy>,
 }
 
 impl Transfer {
@@ -42,5 +43,10 @@ impl Transfer {
     /// The blocks to copy.
     pub fn copies(&self) -> &[BlockCopy] {
         &self.copies
+    }
+
+    /// Notes that one of its copies did not leave the source's bytes in the target.
+    pub fn fail(&mut self, copy: BlockCopy) {
+        self.failed.push(copy);
     }
 }

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Server, run_with};
-use crate::probes;
+use crate::{faults, probes};
 
 const BROKEN_GRAPHS: (&str, &str) = ("EMULATOR_FAIL_GRAPHS", "1");
 
@@ -36,6 +36,15 @@ fn both_probes_hold_and_a_corrupt_restore_is_seen() {
             "holds"
         );
     }
+}
+
+#[test]
+fn verification_keeps_every_faulty_copy_from_the_answer() {
+    let faulty = |fault| small_server(&[], &["--device", "cuda", "--verify-kv", "--inject-fault", fault]);
+    for corruption in faults::CORRUPTIONS {
+        faults::check_verification(&faulty(corruption.0), corruption);
+    }
+    faults::check_failed_copies(&faulty("failed-copy"));
 }
 
 #[test]

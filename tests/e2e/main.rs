@@ -1,14 +1,21 @@
 //! End-to-end tests of the binary, on loopback.
 
+mod aborts;
 mod benches;
 mod check;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod faults;
 mod fleet;
 mod foreign;
 mod harness;
+mod hits;
+mod kv_events;
 mod policies;
 mod probes;
+mod progress;
 mod serving;
 mod startup;
 mod stream_probe;
+mod traffic;
+mod transfers;

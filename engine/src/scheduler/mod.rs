@@ -4,18 +4,19 @@
 //! Every sequence ends, because the oldest one can always take blocks from younger ones, and one that would not fit
 //! even alone is refused.
 
+mod changes;
 mod prefetch;
+mod queue;
 mod sequence;
 #[cfg(test)]
 mod tests;
+mod transfers;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use prefetch::Prefetcher;
-use rekindle_kvcache::{
-    Cache, CacheEvent, CacheStats, Lease, Policies, PrefetchPolicy, Room, TierConfig, UnknownPolicy,
-};
+pub use changes::{Changes, Contents};
+use queue::Queue;
+use rekindle_kvcache::{Cache, CacheStats, Lease, Policies, PrefetchPolicy, Room, TierConfig, UnknownPolicy};
 pub use sequence::Sequence;
 
 use crate::CachedTokens;
@@ -30,6 +31,8 @@ pub struct SchedulerConfig {
     pub max_seqs: usize,
     /// The most tokens in a step.
     pub token_budget: usize,
+    /// The most further tokens in a step in which sequences decode, since each of them waits for the whole step.
+    pub budget_beside_decodes: usize,
     /// Whether computed blocks get keys, and so can be reused.
     pub prefix_caching: bool,
 }
@@ -108,10 +111,12 @@ struct Plan {
 pub struct Scheduler {
     config: SchedulerConfig,
     cache: Cache,
-    prefetcher: Prefetcher,
+    prefetcher: Box<dyn PrefetchPolicy>,
     /// Oldest first, and all older than those that wait.
     running: Vec<Running>,
-    waiting: VecDeque<Sequence>,
+    waiting: Queue,
+    /// Kept only while changes are recorded.
+    contents: Option<Contents>,
     totals: SchedulerStats,
 }
 
@@ -122,14 +127,15 @@ impl Scheduler {
         Ok(Self {
             config,
             cache: Cache::new(tier(cache.device)?, tier(cache.host)?),
-            prefetcher: Prefetcher { policy: cache.policies.prefetch(cache.prefetch)?, config },
+            prefetcher: cache.policies.prefetch(cache.prefetch)?,
             running: Vec::new(),
-            waiting: VecDeque::new(),
+            waiting: Queue::new(config.block_size),
+            contents: None,
             totals: SchedulerStats::default(),
         })
     }
 
-    /// Queues a sequence.
+    /// Queues a sequence, whose id no other that is open may have.
     pub fn add(&mut self, mut sequence: Sequence, now: Duration) -> Result<(), DoesNotFit> {
         let (prompt, max_len) = (sequence.tokens.len(), sequence.max_len);
         let pool = self.cache.stats().device.capacity * self.config.block_size;
@@ -137,17 +143,17 @@ impl Scheduler {
         if prompt == 0 || max_len <= prompt || max_len - 1 > pool {
             return Err(DoesNotFit { prompt, max_len, pool });
         }
-        self.prefetcher.tell(PrefetchPolicy::on_arrival, &mut sequence, &mut self.cache, now);
+        self.prefetcher.on_arrival(&sequence.visit(&self.config, now), &mut self.cache.fetcher());
         self.waiting.push_back(sequence);
         Ok(())
     }
 
     /// Drops a sequence, if it has not ended. The blocks that it computed stay cached.
     pub fn abort(&mut self, id: SequenceId, now: Duration) {
-        if let Some(index) = self.running.iter().position(|running| running.sequence.id == id) {
+        if self.waiting.remove(id).is_none()
+            && let Some(index) = self.running.iter().position(|running| running.sequence.id == id)
+        {
             self.cache.release(self.running.remove(index).lease, now);
-        } else if let Some(index) = self.waiting.iter().position(|sequence| sequence.id == id) {
-            self.waiting.remove(index);
         }
     }
 
@@ -165,55 +171,41 @@ impl Scheduler {
         Ok(Progress::Computed)
     }
 
-    /// Moves the device's idle blocks to the host or, with `both_tiers`, forgets the idle blocks of both. Says whether
-    /// the device is left without cached blocks; those of running sequences stay.
-    pub fn reset_cache<E: Executor>(&mut self, executor: &mut E, both_tiers: bool) -> Result<bool, E::Error> {
-        let attempt = if both_tiers { Cache::clear } else { Cache::flush_device };
-        while !attempt(&mut self.cache, executor.now()) {
-            self.start_transfers(executor)?;
-            executor.wait_for_transfer()?;
-            self.finish_transfers(executor)?;
-        }
-        Ok(self.cache.stats().device.cached == 0)
-    }
-
-    /// Whether any sequence runs or waits. Without one, a transfer is a prefetch or a store that nobody waits for.
-    pub fn has_sequences(&self) -> bool {
-        !self.running.is_empty() || !self.waiting.is_empty()
-    }
-
     /// The load and the totals.
     pub fn stats(&self) -> SchedulerStats {
         let (running, waiting, cache) = (self.running.len(), self.waiting.len(), self.cache.stats());
         SchedulerStats { running, waiting, cache, ..self.totals }
     }
 
-    /// Keeps the cache's events from now on, until [`take_events`](Self::take_events) collects them.
-    pub fn record_events(&mut self) {
-        self.cache.record_events();
-    }
-
-    /// The cache's events since the last call.
-    pub fn take_events(&mut self) -> Vec<CacheEvent> {
-        self.cache.take_events()
-    }
-
     fn schedule(&mut self, now: Duration) -> Plan {
-        let mut plan = Plan { chunks: Vec::new(), budget: self.config.token_budget, contended: false };
-        let mut index = 0;
-        while plan.budget > 0 && (index < self.running.len() || (!plan.contended && self.admit(now))) {
-            self.advance(index, &mut plan, now);
+        let mut plan = Plan { chunks: Vec::new(), budget: self.budget(), contended: false };
+        let block_size = self.config.block_size;
+        // The blocks that the sequences before `index` will need for their known tokens.
+        let (mut index, mut promised) = (0, 0);
+        while index < self.running.len() || (plan.budget > 0 && !plan.contended && self.admit(promised, now)) {
+            if plan.budget > 0 {
+                self.advance(index, &mut plan, now);
+            }
+            promised += self.running.get(index).map_or(0, |running| running.missing_blocks(block_size));
             index += 1;
         }
         if !plan.contended {
-            self.prefetch(now);
+            self.prefetch(promised, now);
         }
         if !plan.chunks.is_empty() {
             // Blocks that are stored ahead have left the policy's care, so a small pool gives up only a small share.
-            let one_step = self.config.token_budget.div_ceil(self.config.block_size);
+            let one_step = self.config.token_budget.div_ceil(block_size);
             self.cache.store_ahead(one_step.min(self.cache.stats().device.capacity / 8), now);
         }
         plan
+    }
+
+    fn budget(&self) -> usize {
+        let SchedulerConfig { token_budget, budget_beside_decodes, .. } = self.config;
+        match self.running.iter().filter(|running| running.is_decoding()).count() {
+            0 => token_budget,
+            decodes => token_budget.min(decodes.saturating_add(budget_beside_decodes)),
+        }
     }
 
     /// Adds a running sequence to the plan if it can get its blocks, preempting younger ones where it must.
@@ -253,12 +245,12 @@ impl Scheduler {
         }
     }
 
-    /// Starts the first sequence in the queue, if all its known tokens fit beside those of the running ones.
-    fn admit(&mut self, now: Duration) -> bool {
+    /// Starts the first sequence in the queue, if all its known tokens fit beside the blocks that the running ones hold
+    /// or are `promised`.
+    fn admit(&mut self, promised: usize, now: Duration) -> bool {
         let SchedulerConfig { block_size, max_seqs, prefix_caching, .. } = self.config;
-        let promised = self.promised_blocks();
-        let Some(sequence) = self.waiting.front_mut().filter(|_| self.running.len() < max_seqs) else { return false };
-        let blocks = sequence.tokens.len().div_ceil(block_size);
+        let Some(sequence) = self.waiting.front().filter(|_| self.running.len() < max_seqs) else { return false };
+        let (id, blocks) = (sequence.id, sequence.blocks(block_size));
         // A victim of preemption returns only once the others have room to grow, or it would be the next one too.
         let margin = if sequence.admission.is_some() { self.running.len() } else { 0 };
         let keys = sequence.keys(if prefix_caching { sequence.reusable() } else { 0 }, block_size);
@@ -268,31 +260,30 @@ impl Scheduler {
 
         let (lease, hit) = self.cache.acquire(keys, now);
         let cached = CachedTokens { device: hit.device * block_size, host: hit.host * block_size };
-        if sequence.admission.is_none() {
-            sequence.admission = Some(Admission { at: now, cached });
-            self.totals.queried_tokens += sequence.tokens.len() as u64;
-            self.totals.cached_tokens.device += cached.device;
-            self.totals.cached_tokens.host += cached.host;
-        }
-        let admitted = self.waiting.pop_front();
+        sequence.admission.get_or_insert(Admission { at: now, cached });
+        sequence.limit_hit(cached.total());
+        let admitted = self.waiting.remove(id);
         self.running.extend(admitted.map(|sequence| Running { sequence, lease, computed: cached.total() }));
         true
     }
 
-    fn promised_blocks(&self) -> usize {
-        self.running.iter().map(|running| running.missing_blocks(self.config.block_size)).sum()
-    }
-
     fn commit(&mut self, plan: &Plan, outcomes: &[Outcome], now: Duration) {
         self.totals.steps += 1;
-        self.totals.computed_tokens += (self.config.token_budget - plan.budget) as u64;
-        let mut finished = Vec::new();
+        let (block_size, mut finished) = (self.config.block_size, Vec::new());
         for (&(index, end), &outcome) in plan.chunks.iter().zip(outcomes) {
             let Running { sequence, lease, computed } = &mut self.running[index];
-            *computed = end;
-            sequence.note_computed(end);
+            self.totals.computed_tokens += (end - std::mem::replace(computed, end)) as u64;
+            // A hit is counted only now, because its restore might have failed.
+            if let Some(cached) = sequence.note_computed(end) {
+                self.totals.queried_tokens += sequence.prompt_len as u64;
+                self.totals.cached_tokens.device += cached.device;
+                self.totals.cached_tokens.host += cached.host;
+            }
             if self.config.prefix_caching {
-                self.cache.publish(lease, sequence.keys(end, self.config.block_size), now);
+                let published = self.cache.publish(lease, sequence.keys(end, block_size), now);
+                if let Some(contents) = &mut self.contents {
+                    sequence.record_blocks(published, block_size, contents);
+                }
             }
             match outcome {
                 Outcome::Pending => {}
@@ -303,19 +294,8 @@ impl Scheduler {
         for (removed, index) in finished.into_iter().enumerate() {
             let Running { mut sequence, lease, .. } = self.running.remove(index - removed);
             self.cache.release(lease, now);
-            self.prefetcher.tell(PrefetchPolicy::on_finish, &mut sequence, &mut self.cache, now);
+            self.prefetcher.on_finish(&sequence.visit(&self.config, now), &mut self.cache.fetcher());
         }
-    }
-
-    fn start_transfers<E: Executor>(&mut self, executor: &mut E) -> Result<(), E::Error> {
-        self.cache.take_transfers().into_iter().try_for_each(|transfer| executor.start_transfer(transfer))
-    }
-
-    fn finish_transfers<E: Executor>(&mut self, executor: &mut E) -> Result<(), E::Error> {
-        for transfer in executor.finished_transfers()? {
-            self.cache.finish(transfer, executor.now());
-        }
-        Ok(())
     }
 }
 
@@ -326,8 +306,12 @@ impl Running {
         Work { id: *id, tokens, start: self.computed, end, blocks: self.lease.blocks(), admission }
     }
 
+    fn is_decoding(&self) -> bool {
+        self.computed >= self.sequence.prompt_len && self.computed + 1 == self.sequence.tokens.len()
+    }
+
     /// The blocks that its known tokens will need beyond those that it holds.
     fn missing_blocks(&self, block_size: usize) -> usize {
-        self.sequence.tokens.len().div_ceil(block_size) - self.lease.blocks().len()
+        self.sequence.blocks(block_size) - self.lease.blocks().len()
     }
 }

@@ -2,6 +2,7 @@
 
 use rekindle_kvcache::{BlockKey, WorkflowId};
 
+use crate::CachedTokens;
 use crate::executor::{Admission, SequenceId};
 
 /// A sequence of tokens, of which some are not yet computed.
@@ -13,10 +14,11 @@ pub struct Sequence {
     pub(super) prompt_len: usize,
     pub(super) max_len: usize,
     pub(super) workflow: WorkflowId,
-    /// Whether the prefetch policy has been told that it waits.
-    pub(super) has_waited: bool,
+    pub(super) is_salted: bool,
     /// Set when it first leaves the queue, and kept through preemptions.
     pub(super) admission: Option<Admission>,
+    /// Whether a step has computed any of it. From then on, its admission is final.
+    has_begun: bool,
     /// The positions whose logits the executor has yet to see, which the cache must therefore not supply.
     unseen: std::ops::Range<usize>,
     root: BlockKey,
@@ -34,8 +36,9 @@ impl Sequence {
             tokens: prompt,
             max_len,
             workflow: WorkflowId::default(),
-            has_waited: false,
+            is_salted: cache_salt.is_some(),
             admission: None,
+            has_begun: false,
             unseen: 0..0,
             root,
             keys: Vec::new(),
@@ -58,8 +61,24 @@ impl Sequence {
         if self.unseen.is_empty() { self.tokens.len() - 1 } else { self.unseen.start }
     }
 
-    pub(super) fn note_computed(&mut self, end: usize) {
+    /// The blocks that its known tokens take.
+    pub(super) fn blocks(&self, block_size: usize) -> usize {
+        self.tokens.len().div_ceil(block_size)
+    }
+
+    /// Notes that the cache can supply no more than `tokens` after all.
+    pub(super) fn limit_hit(&mut self, tokens: usize) {
+        if let (false, Some(Admission { cached, .. })) = (self.has_begun, &mut self.admission) {
+            cached.device = cached.device.min(tokens);
+            cached.host = cached.host.min(tokens - cached.device);
+        }
+    }
+
+    /// Notes that a step has computed it up to `end`. After the first such step, it gives what the cache supplied.
+    pub(super) fn note_computed(&mut self, end: usize) -> Option<CachedTokens> {
         self.unseen.start = self.unseen.start.max(end);
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        self.admission.filter(|_| is_first).map(|admission| admission.cached)
     }
 
     /// The keys of the whole blocks among the first `tokens` tokens.

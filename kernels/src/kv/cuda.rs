@@ -114,7 +114,8 @@ impl Tiers {
             // SAFETY: likewise.
             Direction::Restore => unsafe { self.device.fetch(stream, device, &self.host, host..host + len) },
         };
-        Interval::around(stream, || order.runs.iter().try_for_each(queue))
+        // The blocks of a failed copy are reused, so the part of it that was queued must be over first.
+        Interval::around(stream, || order.runs.iter().try_for_each(queue)).inspect_err(|_| _ = stream.synchronize())
     }
 }
 

@@ -21,7 +21,7 @@ impl Cache {
         let mut device_pins: Vec<_> = holders.into_keys().collect();
         let mut host_pins: Vec<_> = leases.iter().flat_map(|lease| &lease.on_host).copied().collect();
         let mut in_transit = FxHashMap::default();
-        for Transfer { direction, copies } in started.into_iter().chain(&self.unstarted) {
+        for Transfer { direction, copies, .. } in started.into_iter().chain(&self.unstarted) {
             for copy in copies {
                 let (device, host) = (self.device.block(copy.device), self.host.block(copy.host));
                 assert_eq!(device.key, host.key, "an end of {copy:?} was reused");
@@ -30,6 +30,7 @@ impl Cache {
                 device_pins.extend((*direction == Direction::Restore).then_some(copy.device));
             }
         }
+        assert!(self.failed.is_empty(), "a block whose copy failed can be hit");
         assert_eq!(in_transit, self.in_transit, "copies are miscounted");
         assert_eq!(count(device_pins), pinned(&self.device), "device pins are miscounted");
         assert_eq!(count(host_pins), pinned(&self.host), "host pins are miscounted");

@@ -14,8 +14,8 @@ const MAX_WISHES: usize = 64;
 pub struct Fetcher<'a>(&'a mut Cache);
 
 impl Fetcher<'_> {
-    /// Asks for the host's part of a chain, given from its first block. The cache brings it once no request waits for room, and
-    /// evicts for it as for a request. A chain that does not fit beside the running requests is passed over.
+    /// Asks for the host's part of a chain, given from its first block. The cache brings it once no request waits for
+    /// room, and evicts for it as for a request. A chain that does not fit beside the running requests is passed over.
     pub fn fetch(&mut self, keys: &[BlockKey]) {
         if self.0.wishes.len() == MAX_WISHES {
             self.0.wishes.pop_front();

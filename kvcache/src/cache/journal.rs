@@ -51,8 +51,18 @@ impl Cache {
         }
     }
 
+    /// Frees a block that nothing pins, whatever the policy would choose.
+    pub(super) fn discard(&mut self, tier: TierName, id: BlockId, now: Duration) {
+        let block = self.tier(tier).discard(id, now);
+        self.note_eviction(tier, block, now);
+    }
+
     fn reclaim(&mut self, tier: TierName, now: Duration) {
         let block = self.tier(tier).reclaim();
+        self.note_eviction(tier, block, now);
+    }
+
+    fn note_eviction(&mut self, tier: TierName, block: Block, now: Duration) {
         match tier {
             TierName::Device => {
                 self.totals.device.evictions += 1;

@@ -1,21 +1,23 @@
-//! The two tiers together: leases here, the movement between tiers in `offload` and `fetch`, and its record in
-//! `journal`.
+//! The two tiers together: leases here, the movement between tiers in `offload` and `fetch`, what follows when that
+//! fails in `recovery`, and the record of it all in `journal`.
 
 mod audit;
 mod fetch;
 mod journal;
 mod offload;
+mod recovery;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 pub use fetch::Fetcher;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::tier::Tier;
-use crate::{Block, BlockId, BlockKey, CacheEvent, Direction, EvictionPolicy, Source, TierName, Transfer};
+use crate::{Block, BlockCopy, BlockId, BlockKey, CacheEvent, Direction, EvictionPolicy, Source, TierName, Transfer};
 
 /// A tier's size and policy.
 pub struct TierConfig {
@@ -72,6 +74,11 @@ impl Lease {
     pub fn blocks(&self) -> &[BlockId] {
         &self.blocks
     }
+
+    /// The blocks that it will have on the device once it is restored.
+    pub fn span(&self) -> usize {
+        self.blocks.len() + self.on_host.len()
+    }
 }
 
 /// One tier's occupancy, and its totals since the start, in blocks.
@@ -119,6 +126,8 @@ pub struct Cache {
     /// Device blocks that a copy reads or writes.
     in_transit: FxHashMap<BlockId, Direction>,
     unstarted: Vec<Transfer>,
+    /// Copies that have failed, and whose blocks still have their keys.
+    failed: Vec<(Direction, BlockCopy)>,
     /// The chains that the prefetch policy has asked for, oldest first.
     wishes: VecDeque<Vec<BlockKey>>,
     /// Prefetched device blocks that no request has taken yet.
@@ -137,6 +146,7 @@ impl Cache {
             private: 0,
             in_transit: FxHashMap::default(),
             unstarted: Vec::new(),
+            failed: Vec::new(),
             wishes: VecDeque::new(),
             unclaimed: FxHashSet::default(),
             events: None,
@@ -200,13 +210,15 @@ impl Cache {
     }
 
     /// Gives keys to the lease's first `keys.len()` blocks, whose KV must be computed. Where the device has a key
-    /// already, the lease takes that block and frees its own: the contents are equal, bit for bit.
-    pub fn publish(&mut self, lease: &mut Lease, keys: &[BlockKey], now: Duration) {
-        for depth in lease.keyed..keys.len() {
+    /// already, the lease takes that block and frees its own: the contents are equal, bit for bit. Gives the
+    /// depths that have just got their keys.
+    pub fn publish(&mut self, lease: &mut Lease, keys: &[BlockKey], now: Duration) -> Range<usize> {
+        let first = lease.keyed;
+        for depth in first..keys.len() {
             let own = lease.blocks[depth];
             match self.device.find(keys[depth]) {
                 // That block cannot be read yet. A later call takes up from here.
-                Some(twin) if self.is_arriving(twin) => return,
+                Some(twin) if self.is_arriving(twin) => break,
                 Some(twin) => {
                     self.hold(twin, now);
                     self.device.give_back(own);
@@ -222,6 +234,7 @@ impl Cache {
             lease.keyed += 1;
             lease.ready += 1;
         }
+        first..lease.keyed
     }
 
     /// Lets go of a lease. Its keyed blocks stay cached, and restores that have begun run on.

@@ -37,17 +37,18 @@ impl Cache {
         !self.in_transit.is_empty()
     }
 
-    /// Notes that a transfer is complete.
-    pub fn finish(&mut self, transfer: Transfer, now: Duration) {
-        for &BlockCopy { device, host } in &transfer.copies {
-            self.in_transit.remove(&device);
-            self.host.unpin(host, now);
-            match transfer.direction {
+    /// Notes that a transfer is over. If a copy of it has failed, [`recover`](Self::recover) must follow.
+    pub fn finish(&mut self, Transfer { direction, copies, failed }: Transfer, now: Duration) {
+        for copy in copies {
+            self.in_transit.remove(&copy.device);
+            self.host.unpin(copy.host, now);
+            if direction == Direction::Restore {
+                self.device.unpin(copy.device, now);
+            }
+            match direction {
+                _ if failed.contains(&copy) => self.failed.push((direction, copy)),
                 Direction::Store => self.totals.stored += 1,
-                Direction::Restore => {
-                    self.device.unpin(device, now);
-                    self.totals.restored += 1;
-                }
+                Direction::Restore => self.totals.restored += 1,
             }
         }
     }
@@ -156,7 +157,7 @@ impl Cache {
         for part in copies.chunks(Transfer::MAX_BLOCKS) {
             let mut copies = part.to_vec();
             copies.sort_unstable_by_key(|copy| copy.device);
-            self.unstarted.push(Transfer { direction, copies });
+            self.unstarted.push(Transfer { direction, copies, failed: Vec::new() });
         }
     }
 }

@@ -35,6 +35,10 @@ fn until_ready(cache: &mut Cache, mut attempt: impl FnMut(&mut Cache) -> Room) {
     assert!(ready);
 }
 
+fn flush(cache: &mut Cache) {
+    until_ready(cache, |cache| if cache.flush_device(NOW) { Room::Ready } else { Room::Wait });
+}
+
 pub fn compute(cache: &mut Cache, letters: &str) -> Lease {
     let keys = chain(letters);
     let (mut lease, _) = cache.acquire(&keys, NOW);
@@ -170,7 +174,7 @@ fn storing_ahead_loses_no_hit_and_saves_the_wait() {
 fn leases_of_one_prefix_share_one_restore() {
     let mut cache = lru(4, 4);
     serve(&mut cache, "abc");
-    until_ready(&mut cache, |cache| if cache.flush_device(NOW) { Room::Ready } else { Room::Wait });
+    flush(&mut cache);
     let (mut first, _) = cache.acquire(&chain("abc"), NOW);
     let (mut second, _) = cache.acquire(&chain("abc"), NOW);
     assert_eq!([cache.restore(&mut first, NOW), cache.restore(&mut second, NOW)], [Room::Wait; 2]);
@@ -183,6 +187,45 @@ fn leases_of_one_prefix_share_one_restore() {
     cache.audit(&[&second], [&transfer]);
     cache.finish(transfer, NOW);
     assert_eq!(cache.restore(&mut second, NOW), Room::Ready);
+}
+
+/// Finishes the one transfer that is due, in which the copy at `index` fails.
+fn fail_one_copy(cache: &mut Cache, index: usize) {
+    let [mut transfer] = cache.take_transfers().try_into().unwrap();
+    transfer.fail(transfer.copies()[index]);
+    cache.finish(transfer, NOW);
+    assert!(cache.needs_recovery());
+}
+
+#[test]
+fn a_failed_store_costs_only_the_hosts_copy() {
+    let mut cache = lru(4, 4);
+    serve(&mut cache, "abcd");
+    cache.store_ahead(4, NOW);
+    fail_one_copy(&mut cache, 2);
+    cache.recover([], NOW);
+    cache.audit(&[], []);
+    assert_eq!((tiers(&cache, "abcd"), cache.stats().stored), ((4, 0), 3));
+    flush(&mut cache);
+    assert_eq!(tiers(&cache, "abcd"), (0, 2));
+}
+
+#[test]
+fn a_failed_restore_cuts_every_lease_and_takes_the_blocks_descendants_with_it() {
+    let mut cache = lru(4, 4);
+    serve(&mut cache, "abcd");
+    flush(&mut cache);
+    let [mut restoring, mut behind, mut short] = ["abcd", "abcd", "a"].map(|all| cache.acquire(&chain(all), NOW).0);
+    assert_eq!(cache.restore(&mut restoring, NOW), Room::Wait);
+    fail_one_copy(&mut cache, 1);
+    cache.recover([&mut restoring, &mut behind, &mut short], NOW);
+    cache.audit(&[&restoring, &behind, &short], []);
+    assert_eq!([restoring.span(), behind.span(), short.span()], [1; 3]);
+    assert_eq!((tiers(&cache, "abcd"), cache.stats().device.cached), ((1, 0), 1));
+
+    // The host's later blocks were sound, and can be hit again once the gap is filled.
+    let _held = compute(&mut cache, "ab");
+    assert_eq!(tiers(&cache, "abcd"), (2, 2));
 }
 
 #[test]

@@ -62,6 +62,6 @@ pub trait EvictionPolicy: Send {
     /// The last user of the block has let go of it.
     fn on_release(&mut self, block: &Block, now: Duration) {}
 
-    /// The block has been evicted. A policy may remember its key.
+    /// The block has been evicted, or dropped because its copy failed. A policy may remember its key.
     fn on_remove(&mut self, block: &Block, now: Duration) {}
 }

@@ -35,7 +35,8 @@ pub struct Visit<'a> {
 }
 
 impl<'a> Visit<'a> {
-    /// A request at one moment of its life.
+    /// For the scheduler: a request at one moment of its life.
+    #[doc(hidden)]
     pub fn new(workflow: WorkflowId, keys: &'a [BlockKey], now: Duration) -> Self {
         Self { workflow, keys, now }
     }

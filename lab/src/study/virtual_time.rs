@@ -96,6 +96,7 @@ impl<'a> VirtualTime<'a> {
             block_size: self.config.block_size,
             max_seqs: self.config.max_num_seqs,
             token_budget: engine.max_num_batched_tokens,
+            budget_beside_decodes: engine.max_num_batched_tokens,
             prefix_caching: true,
         };
         let (device, host) = ((&*policy.eviction, engine.device_blocks), (&*policy.host_eviction, engine.host_blocks));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use rekindle_kvcache::{BlockId, Direction, Transfer};
+use rekindle_kvcache::{BlockCopy, BlockId, Direction, Transfer};
 
 use crate::executor::{Executor, Outcome, SequenceId, Work};
 use crate::scheduler::SchedulerConfig;
@@ -27,6 +27,10 @@ pub struct FakeDevice {
     /// Copies spoil their target when they start, and read their source only when they end, in any order.
     under_way: Vec<Transfer>,
     done: Vec<Transfer>,
+    /// The chance that a block's copy fails, and leaves its target spoilt.
+    pub failure_rate: f64,
+    /// The copies that have, by their direction.
+    pub failures: Vec<Direction>,
     records: HashMap<SequenceId, Record>,
     rng: ChaCha8Rng,
 }
@@ -49,6 +53,8 @@ impl FakeDevice {
             host: pool(host_blocks),
             under_way: Vec::new(),
             done: Vec::new(),
+            failure_rate: 0.0,
+            failures: Vec::new(),
             records: HashMap::new(),
             rng: ChaCha8Rng::seed_from_u64(seed),
         }
@@ -62,23 +68,31 @@ impl FakeDevice {
         self.under_way.iter().chain(&self.done)
     }
 
-    /// Calls `copy` with the source and the target of each block.
-    fn for_each_block(&mut self, transfer: &Transfer, copy: impl Fn(&[u64], &mut [u64])) {
-        for pair in transfer.copies() {
-            let (device, host) = (&mut self.device[pair.device.0 as usize], &mut self.host[pair.host.0 as usize]);
-            match transfer.direction() {
-                Direction::Store => copy(device, host),
-                Direction::Restore => copy(host, device),
-            }
+    /// The source and the target of a copy.
+    fn ends(&mut self, direction: Direction, copy: BlockCopy) -> (&[u64], &mut [u64]) {
+        let (device, host) = (&mut self.device[copy.device.0 as usize], &mut self.host[copy.host.0 as usize]);
+        match direction {
+            Direction::Store => (device, host),
+            Direction::Restore => (host, device),
         }
     }
 
     fn complete_one(&mut self) {
-        if !self.under_way.is_empty() {
-            let transfer = self.under_way.swap_remove(self.rng.random_range(0..self.under_way.len()));
-            self.for_each_block(&transfer, |source, target| target.copy_from_slice(source));
-            self.done.push(transfer);
+        if self.under_way.is_empty() {
+            return;
         }
+        let mut transfer = self.under_way.swap_remove(self.rng.random_range(0..self.under_way.len()));
+        let (direction, copies) = (transfer.direction(), transfer.copies().to_vec());
+        for copy in copies {
+            if self.rng.random_bool(self.failure_rate) {
+                transfer.fail(copy);
+                self.failures.push(direction);
+            } else {
+                let (source, target) = self.ends(direction, copy);
+                target.copy_from_slice(source);
+            }
+        }
+        self.done.push(transfer);
     }
 
     fn compute(&mut self, work: &Work<'_>) -> Outcome {
@@ -94,6 +108,7 @@ impl FakeDevice {
             *slot = hash;
         }
         let record = self.records.entry(work.id).or_default();
+        assert!(!record.chunks.is_empty() || work.admission.cached.total() <= work.start, "a hit is overstated");
         record.chunks.push(work.start..work.end);
         if !work.yields_token() {
             return Outcome::Pending;
@@ -119,7 +134,7 @@ impl Executor for FakeDevice {
     }
 
     fn start_transfer(&mut self, transfer: Transfer) -> Result<(), Infallible> {
-        self.for_each_block(&transfer, |_, target| target.fill(GARBAGE));
+        transfer.copies().iter().for_each(|&copy| self.ends(transfer.direction(), copy).1.fill(GARBAGE));
         self.under_way.push(transfer);
         Ok(())
     }

@@ -7,12 +7,13 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use device::FakeDevice;
-use rekindle_kvcache::{BlockKey, Change, Policies, TierName};
+use rekindle_kvcache::{BlockKey, Change, Policies, Source, TierName};
 
-use super::{CacheConfig, Progress, Scheduler, SchedulerConfig, Sequence};
+use super::{CacheConfig, Changes, Progress, Scheduler, SchedulerConfig, Sequence};
 use crate::executor::SequenceId;
 
-const CONFIG: SchedulerConfig = SchedulerConfig { block_size: 4, max_seqs: 8, token_budget: 64, prefix_caching: true };
+const CONFIG: SchedulerConfig =
+    SchedulerConfig { block_size: 4, max_seqs: 8, token_budget: 64, budget_beside_decodes: 64, prefix_caching: true };
 
 struct Rig {
     scheduler: Scheduler,
@@ -24,7 +25,7 @@ struct Rig {
 impl Rig {
     fn new(config: SchedulerConfig, cache: CacheConfig<'_>, seed: u64) -> Self {
         let mut scheduler = Scheduler::new(config, cache).unwrap();
-        scheduler.record_events();
+        scheduler.record_changes();
         Self {
             scheduler,
             device: FakeDevice::new(config, cache.device.1, cache.host.1, seed),
@@ -56,10 +57,13 @@ impl Rig {
     }
 
     fn audit_events(&mut self) {
-        for event in self.scheduler.take_events() {
+        let Changes { events, contents } = self.scheduler.take_changes();
+        for event in events {
             let tier = event.tier;
             let consistent = match event.change {
-                Change::Added(block, _) => {
+                Change::Added(block, source) => {
+                    let parent = block.parent.unwrap_or(BlockKey::root(None));
+                    assert!(source != Source::Computed || parent.child(&contents[&block.key]) == block.key);
                     let has_parent = block.parent.is_none_or(|parent| self.reported.contains(&(tier, parent)));
                     self.reported.insert((tier, block.key)) && (has_parent || tier == TierName::Host)
                 }
@@ -91,6 +95,16 @@ fn a_long_prompt_is_computed_in_chunks_beside_an_older_decode() {
     rig.run_to_idle();
     assert_eq!(rig.chunks(0), [(0, 2), (2, 3), (3, 4), (4, 5)]);
     assert_eq!(rig.chunks(1), [(0, 3), (3, 7), (7, 10)]);
+}
+
+#[test]
+fn a_prompt_takes_the_whole_budget_only_while_nothing_decodes() {
+    let mut rig = Rig::lru(SchedulerConfig { token_budget: 10, budget_beside_decodes: 2, ..CONFIG }, 16, 0);
+    rig.add(0, 0..2, 3);
+    rig.add(1, 100..130, 1);
+    rig.run_to_idle();
+    assert_eq!(rig.chunks(1), [(0, 8), (8, 10), (10, 12), (12, 22), (22, 30)]);
+    assert_eq!(rig.scheduler.stats().computed_tokens, 34);
 }
 
 #[test]

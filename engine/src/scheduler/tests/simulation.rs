@@ -1,29 +1,55 @@
-//! Random arrivals, aborts, resets and late copies. After every step the cache is audited (blocks are conserved, and
-//! none in use or in transit is reused), and the fake device checks every position that is read.
+//! Random arrivals, aborts, resets, and copies that are late or fail, under every policy. After every step the cache is
+//! audited (blocks are conserved, and none in use or in transit is reused), and the fake device checks every position
+//! that is read.
 //!
-//! `REKINDLE_SIMULATION_SEEDS=A..B` runs other seeds. A failure prints its seed.
+//! `REKINDLE_SIMULATION_STEPS` sets the length, and `REKINDLE_SIMULATION_SEED` the first seed. A failure prints its seed.
 
 use std::panic;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use rekindle_kvcache::{BlockKey, Fetcher, Policies, PrefetchPolicy, Visit};
+use rekindle_kvcache::{
+    Block, BlockKey, Direction, EvictionPolicy, Fetcher, Foresight, Policies, PrefetchPolicy, Visit,
+};
 
 use super::Rig;
 use super::device::next_token;
 use crate::executor::SequenceId;
 use crate::scheduler::{CacheConfig, Progress, SchedulerConfig, SchedulerStats, Sequence};
 
-const STEPS: usize = 300;
+/// After so many steps of arrivals, a seed's scheduler must come to rest.
+const STEPS_PER_SEED: u64 = 300;
+/// Enough for every eviction policy to meet every prefetch policy four times.
+const DEFAULT_STEPS: u64 = 192 * STEPS_PER_SEED;
 
-struct Submitted {
+struct Planned {
+    step: u64,
     prompt: Vec<u32>,
     /// The prompt and its solitary answer.
     expected: Vec<u32>,
     scores_prompt: bool,
     aborted: bool,
+}
+
+/// Names the block that it was last told of, which is often pinned, a parent or gone.
+#[derive(Default)]
+struct Forgetful(Option<BlockKey>);
+
+impl EvictionPolicy for Forgetful {
+    fn add_candidate(&mut self, block: &Block, _: Duration) {
+        self.0 = Some(block.key);
+    }
+
+    fn remove_candidate(&mut self, block: &Block) {
+        self.0 = Some(block.key);
+    }
+
+    fn victim(&mut self, _: Duration) -> Option<BlockKey> {
+        self.0
+    }
 }
 
 /// Asks for every prompt that it has seen whenever a request comes or goes, and for chains that are none.
@@ -46,57 +72,92 @@ impl PrefetchPolicy for Reckless {
     }
 }
 
-/// A request that often continues a part of an earlier one, and at times fills the pool.
-fn draw_request(rng: &mut ChaCha8Rng, earlier: &[Submitted], pool_tokens: usize) -> Submitted {
-    let longest = if rng.random_bool(0.2) { pool_tokens } else { pool_tokens.div_ceil(3) };
-    let prompt_len = rng.random_range(1..=longest);
-    let mut prompt = earlier.choose(rng).filter(|_| rng.random_bool(0.8)).map_or(Vec::new(), |e| e.expected.clone());
-    prompt.resize_with(prompt_len, || rng.random_range(0..4));
-    let mut expected = prompt.clone();
-    for _ in 0..rng.random_range(1..=20.min(pool_tokens + 1 - prompt_len)) {
-        expected.push(next_token(&expected));
+/// Requests that often continue a part of an earlier one, and at times fill the pool.
+fn draw_requests(rng: &mut ChaCha8Rng, pool_tokens: usize) -> Vec<Planned> {
+    let mut requests: Vec<Planned> = Vec::new();
+    for step in 0..STEPS_PER_SEED {
+        while rng.random_bool(0.15) {
+            let longest = if rng.random_bool(0.2) { pool_tokens } else { pool_tokens.div_ceil(3) };
+            let earlier = requests.choose(rng).filter(|_| rng.random_bool(0.8));
+            let mut prompt = earlier.map_or(Vec::new(), |earlier| earlier.expected.clone());
+            prompt.resize_with(rng.random_range(1..=longest), || rng.random_range(0..4));
+            let mut expected = prompt.clone();
+            for _ in 0..rng.random_range(1..=20.min(pool_tokens + 1 - prompt.len())) {
+                expected.push(next_token(&expected));
+            }
+            requests.push(Planned { step, prompt, expected, scores_prompt: rng.random_bool(0.1), aborted: false });
+        }
     }
-    Submitted { prompt, expected, scores_prompt: rng.random_bool(0.1), aborted: false }
+    requests
 }
 
-fn draw_rig(rng: &mut ChaCha8Rng) -> (Rig, usize) {
-    let config = SchedulerConfig {
+fn draw_config(rng: &mut ChaCha8Rng) -> SchedulerConfig {
+    SchedulerConfig {
         block_size: rng.random_range(1..=4),
         max_seqs: rng.random_range(1..=8),
         token_budget: *[1, 3, 8, 64].choose(rng).unwrap(),
+        budget_beside_decodes: *[1, 64].choose(rng).unwrap(),
         prefix_caching: rng.random_bool(0.95),
-    };
-    let mut policies = Policies::default();
-    policies.register_prefetch("reckless", Reckless::default);
-    let names: Vec<_> = policies.eviction_names().collect();
-    let device = (*names.choose(rng).unwrap(), rng.random_range(1..=24));
-    let host = (*names.choose(rng).unwrap(), *[0, 1, 6, 20, 200].choose(rng).unwrap());
-    let prefetchers: Vec<_> = policies.prefetch_names().collect();
-    let cache = CacheConfig { device, host, prefetch: prefetchers.choose(rng).unwrap(), policies: &policies };
-    (Rig::new(config, cache, rng.random()), device.1 * config.block_size)
+    }
 }
 
-fn simulate(seed: u64) -> SchedulerStats {
+/// Consecutive seeds go through every pair of a device's and a prefetch policy, and every host's policy.
+fn draw_rig(rng: &mut ChaCha8Rng, seed: u64, config: SchedulerConfig, blocks: usize, future: &Arc<Foresight>) -> Rig {
+    let mut policies = Policies::default();
+    policies.register_eviction("forgetful", |_| Forgetful::default());
+    policies.register_prefetch("reckless", Reckless::default);
+    future.register(&mut policies);
+    let (evictions, prefetchers): (Vec<_>, Vec<_>) =
+        (policies.eviction_names().collect(), policies.prefetch_names().collect());
+    let (turn, round) = (seed as usize % evictions.len(), seed as usize / evictions.len());
+    let cache = CacheConfig {
+        device: (evictions[turn], blocks),
+        host: (evictions[(turn + round) % evictions.len()], *[0, 1, 6, 20, 200].choose(rng).unwrap()),
+        prefetch: prefetchers[round % prefetchers.len()],
+        policies: &policies,
+    };
+    let mut rig = Rig::new(config, cache, rng.random());
+    rig.device.failure_rate = *[0.0, 0.0, 0.02, 0.2, 1.0].choose(rng).unwrap();
+    rig
+}
+
+impl Planned {
+    fn keys(&self, block_size: usize) -> Vec<BlockKey> {
+        Sequence::new(SequenceId(0), self.prompt.clone(), None, 0).keys(self.prompt.len() - 1, block_size).to_vec()
+    }
+
+    fn sequence(&self, index: usize) -> Sequence {
+        let sequence = Sequence::new(SequenceId(index as u64), self.prompt.clone(), None, self.expected.len());
+        let sequence = sequence.in_workflow([None, Some("a"), Some("b")][index % 3]);
+        if self.scores_prompt { sequence.scoring_prompt() } else { sequence }
+    }
+}
+
+/// Aborts a running sequence, the first that waits, or one that may be anywhere or have ended.
+fn abort_one(rng: &mut ChaCha8Rng, rig: &mut Rig, arrived: &mut [Planned]) {
+    let running = rig.scheduler.running.iter().map(|running| running.sequence.id);
+    let any = (!arrived.is_empty()).then(|| SequenceId(rng.random_range(0..arrived.len() as u64)));
+    let ids: Vec<_> = running.chain(rig.scheduler.waiting.front().map(|sequence| sequence.id)).chain(any).collect();
+    if let Some(&id) = ids.choose(rng) {
+        rig.scheduler.abort(id, Duration::ZERO);
+        arrived[id.0 as usize].aborted = true;
+    }
+}
+
+fn simulate(seed: u64) -> (SchedulerStats, Vec<Direction>) {
     let rng = &mut ChaCha8Rng::seed_from_u64(seed);
-    let (mut rig, pool_tokens) = draw_rig(rng);
-    let mut requests: Vec<Submitted> = Vec::new();
-    for _ in 0..STEPS {
-        while rng.random_bool(0.15) {
-            let request = draw_request(rng, &requests, pool_tokens);
-            let id = SequenceId(requests.len() as u64);
-            let sequence = Sequence::new(id, request.prompt.clone(), None, request.expected.len());
-            let sequence = sequence.in_workflow(*[None, Some("a"), Some("b")].choose(rng).unwrap());
-            let sequence = if request.scores_prompt { sequence.scoring_prompt() } else { sequence };
-            rig.scheduler.add(sequence, Duration::ZERO).unwrap();
-            requests.push(request);
+    let (config, blocks) = (draw_config(rng), rng.random_range(1..=24));
+    let mut requests = draw_requests(rng, blocks * config.block_size);
+    let future = Foresight::new(requests.iter().map(|request| request.keys(config.block_size)));
+    let (mut rig, mut arrived) = (draw_rig(rng, seed, config, blocks, &future), 0);
+    for step in 0..STEPS_PER_SEED {
+        while let Some(request) = requests.get(arrived).filter(|request| request.step == step) {
+            rig.scheduler.add(request.sequence(arrived), Duration::ZERO).unwrap();
+            future.begin(arrived);
+            arrived += 1;
         }
         if rng.random_bool(0.05) {
-            let running = rig.scheduler.running.iter().map(|running| &running.sequence);
-            let open: Vec<_> = running.chain(rig.scheduler.waiting.front()).map(|sequence| sequence.id).collect();
-            if let Some(&id) = open.choose(rng) {
-                rig.scheduler.abort(id, Duration::ZERO);
-                requests[id.0 as usize].aborted = true;
-            }
+            abort_one(rng, &mut rig, &mut requests[..arrived]);
         }
         if rng.random_bool(0.01) {
             let Ok(_) = rig.scheduler.reset_cache(&mut rig.device, rng.random());
@@ -113,22 +174,32 @@ fn simulate(seed: u64) -> SchedulerStats {
         let seen = |position| record.chunks.iter().any(|chunk| chunk.contains(&position));
         assert!(!request.scores_prompt || (0..request.prompt.len()).all(seen), "request {id} skipped a position");
     }
-    rig.scheduler.stats()
+    (rig.scheduler.stats(), rig.device.failures)
+}
+
+fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} is {text:?}; it must be a whole number")))
 }
 
 #[test]
 fn every_request_ends_with_its_solitary_answer_and_no_block_is_lost() {
-    let seeds = std::env::var("REKINDLE_SIMULATION_SEEDS").unwrap_or("0..200".into());
-    let (first, last) = seeds.split_once("..").expect("seeds are given as A..B");
-    let runs: Vec<_> = (first.parse().unwrap()..last.parse().unwrap())
-        .map(|seed| panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed} fails")))
-        .collect();
+    let first = setting("REKINDLE_SIMULATION_SEED").unwrap_or(0);
+    let steps = setting("REKINDLE_SIMULATION_STEPS").unwrap_or(DEFAULT_STEPS);
+    let run = |seed| {
+        panic::catch_unwind(|| simulate(seed))
+            .unwrap_or_else(|_| panic!("seed {seed} fails; start there with REKINDLE_SIMULATION_SEED={seed}"))
+    };
+    let (runs, failures): (Vec<_>, Vec<_>) = (first..first + steps.div_ceil(STEPS_PER_SEED)).map(run).unzip();
 
-    let occurred = |count: fn(&SchedulerStats) -> u64| runs.iter().any(|stats| count(stats) > 0);
-    assert!(occurred(|stats| stats.preemptions));
-    assert!(occurred(|stats| stats.cache.device.hits));
-    assert!(occurred(|stats| stats.cache.restored));
-    assert!(occurred(|stats| stats.cache.host.evictions));
-    assert!(occurred(|stats| stats.cache.dropped));
-    assert!(occurred(|stats| stats.cache.prefetches_used));
+    if steps >= DEFAULT_STEPS {
+        let occurred = |count: fn(&SchedulerStats) -> u64| runs.iter().any(|stats| count(stats) > 0);
+        assert!(occurred(|stats| stats.preemptions));
+        assert!(occurred(|stats| stats.cache.device.hits));
+        assert!(occurred(|stats| stats.cache.restored));
+        assert!(occurred(|stats| stats.cache.host.evictions));
+        assert!(occurred(|stats| stats.cache.dropped));
+        assert!(occurred(|stats| stats.cache.prefetches_used));
+        assert!([Direction::Store, Direction::Restore].iter().all(|way| failures.concat().contains(way)));
+    }
 }

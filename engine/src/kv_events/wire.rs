@@ -1,0 +1,139 @@
+//! The cache's changes as vLLM's events.
+
+use std::collections::hash_map::Entry;
+use std::time::Duration;
+
+use rekindle_kvcache::{Block, BlockKey, CacheEvent, Change, Source, TierName};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use crate::scheduler::{Changes, Contents};
+
+/// vllm-router refuses a batch of over 4,096 events or 16 MiB.
+const MAX_BLOCKS_IN_BATCH: usize = 1024;
+
+/// vllm-router refuses an event that lacks one of these fields, or has one that it does not know.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(tag = "type")]
+pub(super) enum Event {
+    /// Each block is the parent of the next.
+    BlockStored {
+        block_hashes: Vec<u64>,
+        parent_block_hash: Option<u64>,
+        token_ids: Vec<u32>,
+        block_size: usize,
+        lora_id: (),
+        medium: &'static str,
+        lora_name: (),
+    },
+    BlockRemoved {
+        block_hashes: Vec<u64>,
+        medium: &'static str,
+    },
+    /// It names no medium, so it speaks for both tiers.
+    AllBlocksCleared,
+}
+
+/// A batch, with its Unix time and its data-parallel rank.
+pub(super) fn encode(time: Duration, events: &[Event]) -> Vec<u8> {
+    rmp_serde::to_vec_named(&(time.as_secs_f64(), events, 0)).expect("writing to a vector cannot fail")
+}
+
+struct Announced {
+    tokens: Box<[u32]>,
+    tiers: u8,
+}
+
+/// The blocks that subscribers were told of, whose tokens must be told again whenever they enter a tier.
+///
+/// A block under a salt is never among them. Its tokens alone would promise a hit to requests without that salt, and
+/// vllm-router forgets all that it knows of a worker that sends a salt along.
+#[derive(Default)]
+pub(super) struct Ledger(FxHashMap<BlockKey, Announced>);
+
+impl Ledger {
+    pub fn translate(&mut self, Changes { mut events, contents }: Changes) -> Vec<Vec<Event>> {
+        // The device gives a chain up from its end, but a subscriber can place a block only after its parent.
+        let is_store = |event: &CacheEvent| matches!(event.change, Change::Added(_, Source::Stored));
+        events.chunk_by_mut(|a, b| is_store(a) && is_store(b)).for_each(<[_]>::reverse);
+
+        let batch = |events: &[CacheEvent]| {
+            let mut batch = Vec::new();
+            events.iter().for_each(|event| self.apply(event, &contents, &mut batch));
+            (!batch.is_empty()).then_some(batch)
+        };
+        events.chunks(MAX_BLOCKS_IN_BATCH).filter_map(batch).collect()
+    }
+
+    fn apply(&mut self, event: &CacheEvent, contents: &Contents, batch: &mut Vec<Event>) {
+        let medium = match event.tier {
+            TierName::Device => "GPU",
+            TierName::Host => "CPU",
+        };
+        match event.change {
+            Change::Added(block, _) => {
+                if let Some(tokens) = self.enter(block.key, contents) {
+                    add_stored(batch, &block, tokens, medium);
+                }
+            }
+            Change::Evicted(block) => {
+                if self.leave(block.key) {
+                    add_removed(batch, block.key, medium);
+                }
+            }
+            Change::Cleared => {
+                if self.0.is_empty() && batch.last() != Some(&Event::AllBlocksCleared) {
+                    batch.push(Event::AllBlocksCleared);
+                }
+            }
+        }
+    }
+
+    /// Gives the block's tokens, unless it is under a salt.
+    fn enter(&mut self, key: BlockKey, contents: &Contents) -> Option<&[u32]> {
+        let announced = match self.0.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Announced { tokens: contents.get(&key)?.clone(), tiers: 0 }),
+        };
+        announced.tiers += 1;
+        Some(&announced.tokens)
+    }
+
+    /// Says whether the block had been announced.
+    fn leave(&mut self, key: BlockKey) -> bool {
+        let Entry::Occupied(mut announced) = self.0.entry(key) else { return false };
+        announced.get_mut().tiers -= 1;
+        if announced.get().tiers == 0 {
+            announced.remove();
+        }
+        true
+    }
+}
+
+fn add_stored(batch: &mut Vec<Event>, block: &Block, tokens: &[u32], medium: &'static str) {
+    let (hash, parent) = (block.key.short(), block.parent.map(|key| key.short()));
+    match batch.last_mut() {
+        Some(Event::BlockStored { block_hashes, token_ids, medium: last, .. })
+            if *last == medium && block_hashes.last() == parent.as_ref() =>
+        {
+            block_hashes.push(hash);
+            token_ids.extend(tokens);
+        }
+        _ => batch.push(Event::BlockStored {
+            block_hashes: vec![hash],
+            parent_block_hash: parent,
+            token_ids: tokens.to_vec(),
+            block_size: tokens.len(),
+            lora_id: (),
+            medium,
+            lora_name: (),
+        }),
+    }
+}
+
+fn add_removed(batch: &mut Vec<Event>, key: BlockKey, medium: &'static str) {
+    match batch.last_mut() {
+        Some(Event::BlockRemoved { block_hashes, medium: last }) if *last == medium => block_hashes.push(key.short()),
+        _ => batch.push(Event::BlockRemoved { block_hashes: vec![key.short()], medium }),
+    }
+}

@@ -1,0 +1,80 @@
+//! What `--inject-fault` does to transfers. Without a fault, nothing here has any effect.
+
+use std::time::Duration;
+
+use rekindle_kernels::{Error, KvPool, Result};
+use rekindle_kvcache::{BlockId, Direction, Transfer};
+
+use crate::Fault;
+
+const SLOW_COPY: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Saboteur {
+    fault: Option<Fault>,
+    last_store_failed: bool,
+    last_restore_failed: bool,
+    /// Device blocks, and the bytes that have yet to land in them.
+    late: Vec<(BlockId, Vec<u8>)>,
+}
+
+impl Saboteur {
+    pub fn new(fault: Option<Fault>) -> Self {
+        Self { fault, ..Self::default() }
+    }
+
+    pub fn delay(&self) -> Duration {
+        if self.fault == Some(Fault::SlowCopy) { SLOW_COPY } else { Duration::ZERO }
+    }
+
+    /// Sees a transfer before it begins, and may keep it from beginning.
+    pub fn obstruct(&mut self, transfer: &Transfer) -> Result<()> {
+        // Not even a fault may write to a block while the pool copies it.
+        transfer.copies().iter().for_each(|copy| self.forget(copy.device));
+        let fails = match transfer.direction() {
+            Direction::Store => &mut self.last_store_failed,
+            Direction::Restore => &mut self.last_restore_failed,
+        };
+        *fails = self.fault == Some(Fault::FailedCopy) && !*fails;
+        if *fails { Err(Error::Unsupported(format!("--inject-fault {}", Fault::FailedCopy))) } else { Ok(()) }
+    }
+
+    /// Sees a restore once its bytes are on the device, before anything else does.
+    pub fn spoil(&mut self, pool: &mut KvPool, restore: &Transfer) -> Result<()> {
+        let mut blocks = restore.copies().iter().map(|copy| copy.device.0);
+        match self.fault {
+            Some(Fault::CorruptRestore) => blocks.try_for_each(|block| flip_bit(pool, block)),
+            Some(Fault::SwappedBlocks) => blocks.next().zip(blocks.next_back()).map_or(Ok(()), |ends| swap(pool, ends)),
+            Some(Fault::LateCopy) => blocks.next_back().map_or(Ok(()), |block| self.hold_back(pool, block)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn land_late_bytes(&mut self, pool: &mut KvPool) -> Result<()> {
+        self.late.drain(..).try_for_each(|(BlockId(block), bytes)| pool.write_block(block, &bytes))
+    }
+
+    /// Calls off what would land late in this block.
+    pub fn forget(&mut self, block: BlockId) {
+        self.late.retain(|(late, _)| *late != block);
+    }
+
+    /// The block holds zeros meanwhile, since what it held before may happen to be the very same KV.
+    fn hold_back(&mut self, pool: &mut KvPool, block: u32) -> Result<()> {
+        self.late.push((BlockId(block), pool.read_block(block)?));
+        pool.write_block(block, &vec![0; pool.layout().block_bytes()])
+    }
+}
+
+/// Flips the highest exponent bit of a block's first number, which is a key of the first layer.
+fn flip_bit(pool: &mut KvPool, block: u32) -> Result<()> {
+    let mut bytes = pool.read_block(block)?;
+    bytes[pool.layout().dtype.bytes() - 1] ^= 0x40;
+    pool.write_block(block, &bytes)
+}
+
+fn swap(pool: &mut KvPool, (first, second): (u32, u32)) -> Result<()> {
+    let bytes = (pool.read_block(first)?, pool.read_block(second)?);
+    pool.write_block(first, &bytes.1)?;
+    pool.write_block(second, &bytes.0)
+}

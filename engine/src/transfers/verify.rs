@@ -1,0 +1,69 @@
+//! `--verify-kv`: a block must come back to the device with the bytes that it left with.
+//!
+//! Both checksums are of the device's own memory, so they cover both copies and the stay on the host.
+
+use std::time::{Duration, Instant};
+
+use rekindle_kernels::{KvPool, Result};
+use rekindle_kvcache::{BlockCopy, BlockId, Transfer};
+use rustc_hash::FxHashMap;
+
+/// Totals since the start.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct VerifyStats {
+    /// Restored blocks that were checked.
+    pub checked: u64,
+    /// Those of them that had changed.
+    pub mismatched: u64,
+    pub time: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Verifier {
+    /// What each host block was last sent.
+    checksums: FxHashMap<BlockId, blake3::Hash>,
+    stats: VerifyStats,
+}
+
+impl Verifier {
+    pub fn stats(&self) -> VerifyStats {
+        self.stats
+    }
+
+    /// Takes the checksums of a store that is about to begin.
+    pub fn record(&mut self, pool: &KvPool, store: &Transfer) -> Result<()> {
+        for copy in store.copies() {
+            let checksum = self.checksum(pool, copy.device)?;
+            self.checksums.insert(copy.host, checksum);
+        }
+        Ok(())
+    }
+
+    /// The copies of a finished restore that did not bring what was stored.
+    pub fn mismatches(&mut self, pool: &KvPool, restore: &Transfer) -> Result<Vec<BlockCopy>> {
+        let mut wrong = Vec::new();
+        for &copy in restore.copies() {
+            let checksum = self.checksum(pool, copy.device)?;
+            if self.checksums.get(&copy.host) != Some(&checksum) {
+                wrong.push(copy);
+            }
+        }
+        let (count, all) = (wrong.len(), restore.copies().len());
+        if let Some(BlockCopy { device: BlockId(device), host: BlockId(host) }) = wrong.first() {
+            tracing::error!(
+                "{count} of {all} restored KV blocks fail their checksum, so they will be computed again; the first went \
+                 from host block {host} to device block {device}"
+            );
+        }
+        self.stats.checked += all as u64;
+        self.stats.mismatched += count as u64;
+        Ok(wrong)
+    }
+
+    fn checksum(&mut self, pool: &KvPool, BlockId(block): BlockId) -> Result<blake3::Hash> {
+        let began = Instant::now();
+        let checksum = blake3::hash(&pool.read_block(block)?);
+        self.stats.time += began.elapsed();
+        Ok(checksum)
+    }
+}
