@@ -6,7 +6,7 @@ use rekindle_models::{Detokenizer, Model, Prediction};
 
 use crate::executor::Work;
 use crate::grammar::Guide;
-use crate::sampler::{Mask, Sampler, Scratch};
+use crate::sampler::{Mask, Sampler};
 use crate::stop_strings::StopStrings;
 use crate::{CachedTokens, Finish, LogitsDigest, PromptReport, ReportOptions, Request, Token, TokenLogprobs};
 
@@ -86,13 +86,13 @@ impl Answer {
     }
 
     /// Makes the token that stands at `position`.
-    pub fn next_token(&mut self, prediction: Prediction<'_>, position: usize, scratch: &mut Scratch) -> Token {
+    pub fn next_token(&mut self, prediction: Prediction<'_>, position: usize) -> Token {
         let (id, logprobs, logits_digest) = match prediction {
             Prediction::Argmax(id) => (id, None, None),
             Prediction::Logits(logits) => {
                 let banned = if position < self.min_len { &self.enders[..] } else { &[] };
                 let mask = self.guide.as_mut().map_or(Mask::Except(banned), |guide| Mask::Only(guide.allowed(banned)));
-                let id = self.sampler.sample(logits, &mask, position, scratch);
+                let id = self.sampler.sample(logits, &mask, position);
                 let logprobs = self.report.logprobs.map(|count| TokenLogprobs::of(logits, id, count));
                 (id, logprobs, self.report.logits_digests.then(|| LogitsDigest::of(logits)))
             }

@@ -20,6 +20,7 @@ mod kv_events;
 mod logprobs;
 mod metrics;
 mod model_executor;
+mod nucleus;
 mod output;
 mod request;
 mod sampler;

@@ -6,28 +6,30 @@ use rekindle_kernels::log_sum_exp;
 
 use crate::{Logprob, TokenLogprobs};
 
-/// A token and its logit or weight.
-pub(crate) type Scored = (u32, f32);
+/// A token and its logit.
+type Scored = (u32, f32);
 
 /// Orders tokens from the likeliest down, and the lowest id first on a tie, as the argmax does.
-pub(crate) fn best_first(a: &Scored, b: &Scored) -> Ordering {
+fn best_first(a: &Scored, b: &Scored) -> Ordering {
     // Adding zero makes -0 tie with 0.
     (b.1 + 0.0).total_cmp(&(a.1 + 0.0)).then(a.0.cmp(&b.0))
 }
 
-/// The `count` best tokens, best first, in one pass over the row.
+/// The `count` best tokens, best first, in one pass over the row. NaN and minus infinity are never among them.
 pub(crate) fn top_tokens(row: &[f32], count: usize) -> Vec<Scored> {
+    const RUN: usize = 64;
     let count = count.min(row.len());
     if count == 0 {
         return Vec::new();
     }
-    let mut best = Vec::with_capacity(2 * count);
-    let mut floor = None;
-    for (id, &score) in (0..).zip(row) {
-        if floor.is_none_or(|floor| score > floor) {
-            best.push((id, score));
-            if best.len() == 2 * count {
-                floor = Some(best.select_nth_unstable_by(count - 1, best_first).1.1);
+    let mut best = Vec::with_capacity(2 * count + RUN);
+    let mut floor = f32::NEG_INFINITY;
+    for (first, run) in (0..).step_by(RUN).zip(row.chunks(RUN)) {
+        // Few runs hold a candidate, and without an early exit the test for one is vectorized.
+        if run.iter().fold(false, |found, &score| found | (score > floor)) {
+            best.extend((first..).zip(run.iter().copied()).filter(|&(_, score)| score > floor));
+            if best.len() >= 2 * count {
+                floor = best.select_nth_unstable_by(count - 1, best_first).1.1;
                 best.truncate(count);
             }
         }

@@ -31,9 +31,21 @@ impl Latency {
     }
 }
 
+/// The time that the engine's thread has spent in each phase of its steps.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct StepTimes {
+    /// Commands, the scheduler, the cache and its transfers.
+    pub schedule: Duration,
+    pub model: Duration,
+    pub sample: Duration,
+    /// Handing out tokens and events, and keeping metrics.
+    pub report: Duration,
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
     pub scheduler: SchedulerStats,
+    pub step_times: StepTimes,
     pub transfers: TransferStats,
     pub aborted: u64,
     prompt_tokens: u64,
@@ -86,6 +98,9 @@ impl Metrics {
         counter(registry, "vllm:prompt_tokens", "Prompt tokens, cached or computed", self.prompt_tokens);
         counter(registry, "vllm:generation_tokens", "Generated tokens", self.generation_tokens);
         counter(registry, "rekindle:steps", "Forward passes", steps);
+        let StepTimes { schedule, model, sample, report } = self.step_times;
+        let phases = [("schedule", schedule), ("model", model), ("sample", sample), ("report", report)];
+        timers(registry, "rekindle:step_seconds", "Time in each phase of a step", "phase", &phases);
         counter(registry, "rekindle:computed_tokens", "Tokens that went through the model", computed_tokens);
         counter(
             registry,

@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use rekindle_kernels::{Chunk, KvPool};
+use rekindle_kernels::{Backend, Chunk, KvPool};
 use rekindle_kvcache::Transfer;
 use rekindle_models::{Decoder, Prediction, Readout};
 use rustc_hash::FxHashMap;
 
 use crate::answer::Answer;
 use crate::executor::{Admission, Executor, Outcome, SequenceId, Work};
-use crate::sampler::Scratch;
 use crate::transfers::{TransferStats, Transfers};
 use crate::{EngineError, PromptReport, Token};
 
@@ -22,20 +21,58 @@ pub(crate) struct Produced {
     pub token: Token,
 }
 
+/// Where the time of steps went.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ComputeTimes {
+    pub model: Duration,
+    /// From logits to tokens, text and logprobs.
+    pub sample: Duration,
+}
+
 pub(crate) struct ModelExecutor {
+    backend: Backend,
     decoder: Decoder,
     transfers: Transfers,
     pool: KvPool,
     answers: FxHashMap<SequenceId, Answer>,
     produced: Vec<Produced>,
-    scratch: Scratch,
+    times: ComputeTimes,
     started: Instant,
 }
 
+/// One sequence's part in reading a step's results. Turns share nothing, so they are taken side by side.
+struct Turn<'a> {
+    work: Work<'a>,
+    answer: Answer,
+    /// The positions whose predictions it wants, each with the index of its readout.
+    wanted: Vec<(usize, usize)>,
+    produced: Option<Produced>,
+}
+
+impl Turn<'_> {
+    /// Reads what is its own among the predictions of the readouts from `first` on.
+    fn read(&mut self, first: usize, predictions: &[Prediction<'_>]) {
+        let Work { id, tokens, admission, .. } = self.work;
+        for &(position, readout) in &self.wanted {
+            let Some(&prediction) = readout.checked_sub(first).and_then(|index| predictions.get(index)) else {
+                continue;
+            };
+            if let (Some(&next), Prediction::Logits(logits)) = (tokens.get(position + 1), prediction) {
+                self.answer.score(logits, next);
+            } else {
+                let is_first = tokens.len() == self.answer.prompt_len();
+                let prompt = is_first.then(|| self.answer.take_prompt_report(admission.cached));
+                let token = self.answer.next_token(prediction, tokens.len());
+                self.produced = Some(Produced { id, admission, prompt, token });
+            }
+        }
+    }
+}
+
 impl ModelExecutor {
-    pub fn new(decoder: Decoder, pool: KvPool, transfers: Transfers) -> Self {
-        let (answers, produced, scratch) = Default::default();
-        Self { decoder, transfers, pool, answers, produced, scratch, started: Instant::now() }
+    pub fn new(backend: Backend, decoder: Decoder, pool: KvPool, transfers: Transfers) -> Self {
+        let (answers, produced, times) = Default::default();
+        Self { backend, decoder, transfers, pool, answers, produced, times, started: Instant::now() }
     }
 
     /// Every sequence is opened before its first step. It is closed when it finishes.
@@ -51,6 +88,11 @@ impl ModelExecutor {
         std::mem::take(&mut self.produced)
     }
 
+    /// The times since the last call.
+    pub fn take_times(&mut self) -> ComputeTimes {
+        std::mem::take(&mut self.times)
+    }
+
     pub fn transfer_stats(&self) -> TransferStats {
         self.transfers.stats()
     }
@@ -60,20 +102,35 @@ impl ModelExecutor {
         instant.saturating_duration_since(self.started)
     }
 
-    /// The rows that the output head must run on, each with the index of its work and its position.
-    fn readouts(&self, step: &[Work<'_>]) -> (Vec<Readout>, Vec<(usize, usize)>) {
-        let mut wanted = Vec::new();
-        let mut first_row = 0;
-        for (index, work) in step.iter().enumerate() {
-            let answer = &self.answers[&work.id];
-            let scored = answer.positions_to_score(work).map(|position| (position, true));
+    /// A turn for each work, and the rows that the output head must run on for them.
+    fn begin_turns<'a>(&mut self, step: &[Work<'a>]) -> (Vec<Turn<'a>>, Vec<Readout>) {
+        let (mut turns, mut readouts, mut first_row) = (Vec::new(), Vec::new(), 0);
+        for &work in step {
+            let answer = self.answers.remove(&work.id).expect("the sequence is open");
+            let scored = answer.positions_to_score(&work).map(|position| (position, true));
             let sampled = work.yields_token().then(|| (work.end - 1, answer.needs_logits(work.end)));
+            let mut wanted = Vec::new();
             for (position, logits) in scored.chain(sampled) {
-                wanted.push((Readout { row: first_row + position - work.start, logits }, (index, position)));
+                wanted.push((position, readouts.len()));
+                readouts.push(Readout { row: first_row + position - work.start, logits });
             }
+            turns.push(Turn { work, answer, wanted, produced: None });
             first_row += work.end - work.start;
         }
-        wanted.into_iter().unzip()
+        (turns, readouts)
+    }
+
+    fn end_turn(&mut self, Turn { work, answer, produced, .. }: Turn<'_>) -> Outcome {
+        let outcome = match &produced {
+            None => Outcome::Pending,
+            Some(Produced { token, .. }) if token.finish.is_some() => Outcome::Finished,
+            Some(Produced { token, .. }) => Outcome::Next(token.id),
+        };
+        if outcome != Outcome::Finished {
+            self.answers.insert(work.id, answer);
+        }
+        self.produced.extend(produced);
+        outcome
     }
 }
 
@@ -90,25 +147,22 @@ impl Executor for ModelExecutor {
 
     fn execute(&mut self, step: &[Work<'_>]) -> Result<Vec<Outcome>, EngineError> {
         let chunks: Vec<_> = step.iter().map(chunk).collect();
-        let (readouts, places) = self.readouts(step);
-        let mut outcomes = vec![Outcome::Pending; step.len()];
-        let mut read = |readout: usize, prediction: Prediction<'_>| {
-            let (index, position) = places[readout];
-            let Work { id, tokens, admission, .. } = step[index];
-            let answer = self.answers.get_mut(&id).expect("the sequence is open");
-            if let (Some(&next), Prediction::Logits(logits)) = (tokens.get(position + 1), &prediction) {
-                return answer.score(logits, next);
+        let (mut turns, readouts) = self.begin_turns(step);
+        let (began, mut sampling) = (Instant::now(), Duration::ZERO);
+        let mut read = |first: usize, predictions: &[Prediction<'_>]| {
+            let began = Instant::now();
+            // Tokens that the device has chosen leave too little work to wake a thread for.
+            if predictions.iter().all(|prediction| matches!(prediction, Prediction::Argmax(_))) {
+                turns.iter_mut().for_each(|turn| turn.read(first, predictions));
+            } else {
+                self.backend.for_each(&mut turns, |turn| turn.read(first, predictions));
             }
-            let prompt = (tokens.len() == answer.prompt_len()).then(|| answer.take_prompt_report(admission.cached));
-            let token = answer.next_token(prediction, tokens.len(), &mut self.scratch);
-            outcomes[index] = if token.finish.is_some() { Outcome::Finished } else { Outcome::Next(token.id) };
-            if token.finish.is_some() {
-                self.answers.remove(&id);
-            }
-            self.produced.push(Produced { id, admission, prompt, token });
+            sampling += began.elapsed();
         };
         self.decoder.run(&self.pool, &chunks, &readouts, &mut read).map_err(EngineError::new)?;
-        Ok(outcomes)
+        self.times.model += began.elapsed() - sampling;
+        self.times.sample += sampling;
+        Ok(turns.into_iter().map(|turn| self.end_turn(turn)).collect())
     }
 
     fn start_transfer(&mut self, transfer: Transfer) -> Result<(), EngineError> {

@@ -46,7 +46,7 @@ pub struct Sampling {
     pub temperature: f32,
     /// Keeps this many of the likeliest tokens.
     pub top_k: Option<usize>,
-    /// Keeps the likeliest tokens that together hold this much probability.
+    /// Keeps the likeliest tokens that together hold this much probability, and any that tie with the last of them.
     pub top_p: f32,
     /// Keeps the tokens with at least this share of the likeliest one's probability.
     pub min_p: f32,

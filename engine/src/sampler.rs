@@ -3,21 +3,21 @@
 //! The choice is a function of the row, the request and the tokens before it. The random number behind it is a hash of
 //! the seed, the choice and the position, so there is no generator state for batching or preemption to disturb.
 
+use std::cell::RefCell;
+
 use llguidance::toktrie::SimpleVob;
 use rekindle_kernels::{argmax, exp_shifted};
 use rustc_hash::FxHashMap;
 
-use crate::Sampling;
-use crate::logprobs::{Scored, best_first, top_tokens};
+use crate::logprobs::top_tokens;
+use crate::{Sampling, nucleus};
 
 /// Below this temperature, the choice is greedy.
 const MIN_TEMPERATURE: f32 = 1e-5;
 
-/// Vocabulary-sized buffers that all samplers share.
-#[derive(Default)]
-pub(crate) struct Scratch {
-    row: Vec<f32>,
-    kept: Vec<Scored>,
+thread_local! {
+    /// Room for a row of adjusted logits and a row of weights. Fresh memory would cost more than the work in it.
+    static SCRATCH: RefCell<[Vec<f32>; 2]> = RefCell::default();
 }
 
 /// The tokens that may be chosen.
@@ -43,20 +43,24 @@ impl Sampler {
 
     /// Whether, with nothing masked, the choice is the argmax of the raw logits.
     pub fn is_plain_argmax(&self) -> bool {
-        self.settings.temperature < MIN_TEMPERATURE && self.seen.is_none() && self.settings.logit_bias.is_empty()
+        self.settings.temperature < MIN_TEMPERATURE && !self.adjusts()
+    }
+
+    fn adjusts(&self) -> bool {
+        self.seen.is_some() || !self.settings.logit_bias.is_empty()
     }
 
     /// Chooses the token that stands at `position`.
-    pub fn sample(&mut self, logits: &[f32], mask: &Mask<'_>, position: usize, scratch: &mut Scratch) -> u32 {
-        if self.is_plain_argmax() && matches!(mask, Mask::Except([])) {
-            return argmax(logits);
-        }
-        scratch.row.clear();
-        scratch.row.extend_from_slice(logits);
-        self.adjust(&mut scratch.row, mask);
-        let best = argmax(&scratch.row);
-        let is_greedy = self.settings.temperature < MIN_TEMPERATURE;
-        let token = if is_greedy { best } else { self.draw(best, position, scratch).unwrap_or(best) };
+    pub fn sample(&mut self, logits: &[f32], mask: &Mask<'_>, position: usize) -> u32 {
+        let token = SCRATCH.with_borrow_mut(|[adjusted, weights]| {
+            let mut row = logits;
+            if self.adjusts() || !matches!(mask, Mask::Except([])) {
+                logits.clone_into(adjusted);
+                self.adjust(adjusted, mask);
+                row = adjusted;
+            }
+            self.draw(row, position, weights).unwrap_or_else(|| argmax(row))
+        });
         if let Some(seen) = &mut self.seen {
             *seen.entry(token).or_default() += 1;
         }
@@ -76,64 +80,44 @@ impl Sampler {
         match mask {
             Mask::Except(banned) => banned.iter().for_each(|&id| row[id as usize] = f32::NEG_INFINITY),
             Mask::Only(allowed) => {
-                let banned = row.iter_mut().zip(0..).filter(|&(_, id)| !allowed.is_allowed(id));
-                banned.for_each(|(logit, _)| *logit = f32::NEG_INFINITY);
+                for (run, &bits) in row.chunks_mut(u32::BITS as usize).zip(allowed.as_slice()) {
+                    match bits {
+                        u32::MAX => {}
+                        0 => run.fill(f32::NEG_INFINITY),
+                        _ => (0..run.len())
+                            .filter(|bit| bits >> bit & 1 == 0)
+                            .for_each(|bit| run[bit] = f32::NEG_INFINITY),
+                    }
+                }
             }
         }
     }
 
-    /// Applies the temperature, `min_p`, `top_k` and `top_p`, in that order, and draws. Gives nothing if the row is not
-    /// a distribution, as when a penalty has overflowed.
-    fn draw(&self, best: u32, position: usize, Scratch { row, kept }: &mut Scratch) -> Option<u32> {
+    /// Applies the temperature, `min_p`, `top_k` and `top_p`, in that order, and draws. Gives nothing if the choice is
+    /// greedy, or if the row is not a distribution, as when a penalty has overflowed.
+    fn draw(&self, row: &[f32], position: usize, weights: &mut Vec<f32>) -> Option<u32> {
         let Sampling { temperature, top_k, top_p, min_p, .. } = self.settings;
-        let max = row[best as usize];
-        exp_shifted(row, max, temperature.recip());
-        let likely = |&(_, weight): &Scored| weight > 0.0 && weight >= min_p;
-        kept.clear();
-        match top_k {
-            Some(count) => kept.extend(top_tokens(row, count).into_iter().filter(likely)),
-            None => kept.extend((0..).zip(row.iter().copied()).filter(likely)),
+        if temperature < MIN_TEMPERATURE {
+            return None;
         }
-        if top_p < 1.0 {
-            keep_nucleus(kept, f64::from(top_p));
+        let top = top_k.filter(|&count| count < row.len()).map(|count| top_tokens(row, count));
+        weights.clear();
+        match &top {
+            Some(top) => weights.extend(top.iter().map(|&(_, logit)| logit)),
+            None => weights.extend_from_slice(row),
         }
-
-        let mut left = self.uniform(position) * mass(kept);
-        let drawn = kept.iter().find(|&&(_, weight)| {
-            left -= f64::from(weight);
-            left < 0.0
-        });
-        drawn.map(|&(id, _)| id)
+        let max = *weights.get(argmax(weights) as usize)?;
+        exp_shifted(weights, max, temperature.recip());
+        let index = nucleus::draw(weights, min_p, top_p, |round| self.uniform(position, round))?;
+        Some(top.map_or(index as u32, |top| top[index].0))
     }
 
     /// A number in `[0, 1)`.
-    fn uniform(&self, position: usize) -> f64 {
-        let key = [self.seed, self.settings.choice.into(), position as u64].map(u64::to_le_bytes);
+    fn uniform(&self, position: usize, round: u64) -> f64 {
+        let key = [self.seed, self.settings.choice.into(), position as u64, round].map(u64::to_le_bytes);
         let bits: u64 = bytemuck::pod_read_unaligned(&blake3::hash(key.as_flattened()).as_bytes()[..8]);
         (bits >> 11) as f64 / (1u64 << 53) as f64
     }
-}
-
-fn mass(tokens: &[Scored]) -> f64 {
-    tokens.iter().map(|&(_, weight)| f64::from(weight)).sum()
-}
-
-/// Keeps the fewest best tokens that hold `share` of the mass. Bisection finds them in linear time, with no sort.
-fn keep_nucleus(tokens: &mut Vec<Scored>, share: f64) {
-    let mut missing = share * mass(tokens);
-    // The tokens before `low` are in, and the last one that is in lies in `low..high`.
-    let (mut low, mut high) = (0, tokens.len());
-    while high - low > 1 {
-        let half = (high - low) / 2;
-        let better = mass(tokens[low..high].select_nth_unstable_by(half, best_first).0);
-        if better >= missing {
-            high = low + half;
-        } else {
-            missing -= better;
-            low += half;
-        }
-    }
-    tokens.truncate(high);
 }
 
 #[cfg(test)]
@@ -144,9 +128,9 @@ mod tests {
     const PROBABILITIES: [f32; 5] = [0.1, 0.4, 0.05, 0.3, 0.15];
 
     fn draws(settings: Sampling, prompt: &[u32], banned: &[u32], count: usize) -> Vec<u32> {
-        let (mut sampler, mut scratch) = (Sampler::new(settings, prompt, 0), Scratch::default());
+        let mut sampler = Sampler::new(settings, prompt, 0);
         let logits = PROBABILITIES.map(|p| p.ln() + 5.0);
-        (0..count).map(|position| sampler.sample(&logits, &Mask::Except(banned), position, &mut scratch)).collect()
+        (0..count).map(|position| sampler.sample(&logits, &Mask::Except(banned), position)).collect()
     }
 
     fn warm() -> Sampling {
@@ -174,6 +158,14 @@ mod tests {
         check(Sampling { top_k: Some(3), top_p: 0.75, ..warm() }, &[], [0.0, 0.4, 0.0, 0.3, 0.0]);
         check(Sampling { min_p: 0.2, ..warm() }, &[], [0.1, 0.4, 0.0, 0.3, 0.15]);
         check(Sampling { logit_bias: vec![(2, 4f32.ln())], ..warm() }, &[1], [0.1, 0.0, 0.2, 0.3, 0.15]);
+    }
+
+    #[test]
+    fn a_row_of_nan_gives_some_token() {
+        for top_k in [None, Some(2)] {
+            let mut sampler = Sampler::new(Sampling { top_k, top_p: 0.5, ..warm() }, &[], 0);
+            assert_eq!(sampler.sample(&[f32::NAN; 5], &Mask::Except(&[]), 0), 0);
+        }
     }
 
     #[test]

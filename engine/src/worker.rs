@@ -16,8 +16,8 @@ use crate::answer::Answer;
 use crate::event_log::EventLog;
 use crate::executor::{Executor, SequenceId};
 use crate::kv_events::Publisher;
-use crate::metrics::Metrics;
-use crate::model_executor::{ModelExecutor, Produced};
+use crate::metrics::{Metrics, StepTimes};
+use crate::model_executor::{ComputeTimes, ModelExecutor, Produced};
 use crate::scheduler::{CacheConfig, Progress, Scheduler, SchedulerConfig, Sequence};
 use crate::transfers::Transfers;
 use crate::{EngineConfig, EngineError, EngineInfo, Event, Fault, StartError, sizing};
@@ -54,6 +54,7 @@ pub(crate) struct Worker {
     executor: ModelExecutor,
     clients: FxHashMap<SequenceId, Client>,
     metrics: Arc<Mutex<Metrics>>,
+    times: StepTimes,
     info: EngineInfo,
     event_log: Option<EventLog>,
     publisher: Option<Publisher>,
@@ -81,9 +82,10 @@ impl Worker {
 
         let mut worker = Self {
             scheduler: scheduler(config, &info)?,
-            executor: ModelExecutor::new(decoder, pool, Transfers::new(config)),
+            executor: ModelExecutor::new(backend, decoder, pool, Transfers::new(config)),
             clients: FxHashMap::default(),
             metrics,
+            times: StepTimes::default(),
             info: info.clone(),
             event_log,
             publisher,
@@ -102,6 +104,7 @@ impl Worker {
                 Progress::AwaitingTransfer => commands.recv_timeout(COPY_POLL).ok(),
                 Progress::Computed => None,
             };
+            let began = Instant::now();
             for command in awaited.into_iter().chain(commands.try_iter()) {
                 match command {
                     Command::Submit(submission) => self.submit(*submission)?,
@@ -115,12 +118,23 @@ impl Worker {
                     Command::Shutdown => return Ok(()),
                 }
             }
-            progress = self.scheduler.step(&mut self.executor)?;
-            if (self.fault, progress) == (Some(Fault::EnginePanic), Progress::Computed) {
-                panic!("--inject-fault {}", Fault::EnginePanic);
-            }
-            self.report();
+            progress = self.step(began)?;
         }
+    }
+
+    /// A step, whose commands were taken from `began` on.
+    fn step(&mut self, began: Instant) -> Result<Progress, EngineError> {
+        let progress = self.scheduler.step(&mut self.executor)?;
+        if (self.fault, progress) == (Some(Fault::EnginePanic), Progress::Computed) {
+            panic!("--inject-fault {}", Fault::EnginePanic);
+        }
+        let (stepped, ComputeTimes { model, sample }) = (Instant::now(), self.executor.take_times());
+        self.times.schedule += (stepped - began).saturating_sub(model + sample);
+        self.times.model += model;
+        self.times.sample += sample;
+        self.report();
+        self.times.report += stepped.elapsed();
+        Ok(progress)
     }
 
     fn submit(&mut self, Submission { id, sequence, answer, events, arrived }: Submission) -> Result<(), EngineError> {
@@ -172,6 +186,7 @@ impl Worker {
         let now = self.executor.now();
         let mut metrics = self.metrics.lock().unwrap_or_else(PoisonError::into_inner);
         metrics.scheduler = self.scheduler.stats();
+        metrics.step_times = self.times;
         metrics.transfers = self.executor.transfer_stats();
         for Produced { id, admission, prompt, token } in self.executor.take_produced() {
             let client = self.clients.get_mut(&id).expect("a sequence with tokens has a client");

@@ -150,6 +150,11 @@ impl Backend {
         self.cpu.threads.count()
     }
 
+    /// Calls `task` with each item, on those threads.
+    pub fn for_each<T: Send>(&self, items: &mut [T], task: impl Fn(&mut T) + Sync) {
+        self.cpu.threads.for_each_chunk(items, 1, |_, item| task(&mut item[0]));
+    }
+
     /// The format of a matmul's input.
     pub fn activation_dtype(&self) -> DType {
         if self.device.is_cuda() { DType::BF16 } else { DType::F32 }

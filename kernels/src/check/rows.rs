@@ -64,7 +64,7 @@ fn finds_first_maximum(backend: &Backend, vocabulary: usize) -> Finding {
     let logits = upload(backend, &values, vocabulary, DType::F32)?;
     let ids = upload(backend, &[0.0; 3], 1, DType::U32)?;
     ops::argmax(backend, &ids, &logits, 3)?;
-    ops::read_logits(backend, &logits, 1, |row| identical(row, &values[vocabulary..][..vocabulary]))??;
+    ops::read_logits(backend, &logits, 2, |rows| identical(rows, &values[..2 * vocabulary]))??;
     let actual: Vec<f32> = ops::read_ids(backend, &ids, 3)?.into_iter().map(|id| id as f32).collect();
     identical(&actual, &values.chunks(vocabulary).map(|row| argmax(row) as f32).collect::<Vec<_>>())
 }

@@ -113,9 +113,11 @@ pub fn logits(model: &Model, backend: &Backend, kv_dtype: KvDtype, tokens: &[u32
     for tokens in prefilled.chunks(CHUNK).chain(decoded.chunks(1)) {
         let chunk = Chunk { tokens, start: rows.len(), blocks: &blocks };
         let readouts: Vec<_> = (0..tokens.len()).map(|row| Readout { row, logits: true }).collect();
-        decoder.run(&pool, &[chunk], &readouts, &mut |_, prediction| {
-            if let Prediction::Logits(row) = prediction {
-                rows.push(row.to_vec());
+        decoder.run(&pool, &[chunk], &readouts, &mut |_, predictions| {
+            for prediction in predictions {
+                if let Prediction::Logits(row) = prediction {
+                    rows.push(row.to_vec());
+                }
             }
         })?;
     }

@@ -93,20 +93,20 @@ impl Decoder {
         })
     }
 
-    /// Computes one step: writes the chunks' keys and values to the pool, and hands `sink` the index of each readout
-    /// with its prediction, in order.
+    /// Computes one step: writes the chunks' keys and values to the pool, and hands `sink` the readouts' predictions
+    /// in order, a group at a time and with the index of the group's first.
     pub fn run(
         &mut self,
         pool: &KvPool,
         chunks: &[Chunk],
         readouts: &[Readout],
-        sink: &mut dyn FnMut(usize, Prediction<'_>),
+        sink: &mut dyn FnMut(usize, &[Prediction<'_>]),
     ) -> Result<()> {
         self.batch.load(chunks)?;
         ops::embed(&self.batch, &self.buffers.residual, &self.parameters.embedding)?;
         self.batch.replay(pool, || self.forward(pool))?;
         for (group, readouts) in readouts.chunks(HEAD_ROWS).enumerate() {
-            self.predict(readouts, |index, prediction| sink(group * HEAD_ROWS + index, prediction))?;
+            self.predict(readouts, |predictions| sink(group * HEAD_ROWS, predictions))?;
         }
         Ok(())
     }
@@ -132,22 +132,28 @@ impl Decoder {
     }
 
     /// Runs the output head on at most [`HEAD_ROWS`] rows.
-    fn predict(&mut self, readouts: &[Readout], mut sink: impl FnMut(usize, Prediction<'_>)) -> Result<()> {
+    fn predict(&mut self, readouts: &[Readout], sink: impl FnOnce(&[Prediction<'_>])) -> Result<()> {
         let Self { backend, parameters, batch, buffers: Buffers { residual, normed, logits, likeliest, .. } } = self;
-        batch.select(&readouts.iter().map(|readout| readout.row).collect::<Vec<_>>())?;
+        // The rows whose logits are wanted come first, so that they leave the device together.
+        let (whole, best): (Vec<Readout>, Vec<_>) = readouts.iter().partition(|readout| readout.logits);
+        batch.select(&whole.iter().chain(&best).map(|readout| readout.row).collect::<Vec<_>>())?;
         ops::rms_norm_selected(batch, normed, residual, &parameters.final_norm, parameters.norm_epsilon)?;
         ops::matmul(backend, logits, normed, parameters.head(), readouts.len())?;
         let mut ids = Vec::new();
-        if readouts.iter().any(|readout| !readout.logits) {
+        if !best.is_empty() {
             ops::argmax(backend, likeliest, logits, readouts.len())?;
-            ids = ops::read_ids(backend, likeliest, readouts.len())?;
+            ids = ops::read_ids(backend, likeliest, readouts.len())?.split_off(whole.len());
         }
-        for (index, readout) in readouts.iter().enumerate() {
-            if readout.logits {
-                ops::read_logits(backend, logits, index, |row| sink(index, Prediction::Logits(row)))?;
-            } else {
-                sink(index, Prediction::Argmax(ids[index]));
-            }
+        let vocabulary = logits.dim(1)?;
+        let hand_over = |values: &[f32]| {
+            let mut rows = values.chunks(vocabulary).map(Prediction::Logits);
+            let mut ids = ids.into_iter().map(Prediction::Argmax);
+            let next = |readout: &Readout| if readout.logits { rows.next() } else { ids.next() };
+            sink(&readouts.iter().filter_map(next).collect::<Vec<_>>());
+        };
+        match whole.len() {
+            0 => hand_over(&[]),
+            rows => ops::read_logits(backend, logits, rows, hand_over)?,
         }
         Ok(())
     }

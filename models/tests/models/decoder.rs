@@ -176,7 +176,7 @@ fn any_mix_of_readouts_over_two_sequences_equals_each_sequence_alone() {
     ];
     let readouts: Vec<_> = (0..alone.len()).step_by(2).map(|row| Readout { row, logits: row % 3 == 0 }).collect();
     let mut seen = Vec::new();
-    let mut sink = |index: usize, prediction: Prediction<'_>| {
+    let sink = |index: usize, prediction: Prediction<'_>| {
         let Readout { row, logits } = readouts[index];
         match prediction {
             Prediction::Logits(actual) => assert!(logits && actual == alone[row], "row {row}"),
@@ -184,7 +184,7 @@ fn any_mix_of_readouts_over_two_sequences_equals_each_sequence_alone() {
         }
         seen.push(index);
     };
-    decoder.run(&pool, &chunks, &readouts, &mut sink).unwrap();
+    decoder.run(&pool, &chunks, &readouts, &mut one_by_one(sink)).unwrap();
     assert_eq!(seen, (0..readouts.len()).collect::<Vec<_>>());
 }
 
@@ -207,14 +207,18 @@ fn decoding_with_ever_other_neighbours_equals_a_prefill_alone() {
         let members: Vec<_> = (0..5).filter(|sequence| subset >> sequence & 1 == 1).collect();
         let chunks: Vec<_> = members.iter().map(|&member| chunk(member, done[member], done[member] + 1)).collect();
         let readouts: Vec<_> = (0..members.len()).map(|row| Readout { row, logits: true }).collect();
-        let mut sink = |row: usize, prediction: Prediction<'_>| {
+        let sink = |row: usize, prediction: Prediction<'_>| {
             let expected = &alone[members[row]][done[members[row]]];
             assert!(matches!(prediction, Prediction::Logits(actual) if actual == expected), "row {row} of {members:?}");
             done[members[row]] += 1;
         };
-        decoder.run(&pool, &chunks, &readouts, &mut sink).unwrap();
+        decoder.run(&pool, &chunks, &readouts, &mut one_by_one(sink)).unwrap();
     }
     assert_eq!(done, texts.iter().map(Vec::len).collect::<Vec<_>>());
+}
+
+fn one_by_one(mut sink: impl FnMut(usize, Prediction<'_>)) -> impl FnMut(usize, &[Prediction<'_>]) {
+    move |first, predictions| (first..).zip(predictions).for_each(|(index, &prediction)| sink(index, prediction))
 }
 
 fn greedy(model: &Model, prompt: &[u32]) -> Vec<u32> {
@@ -225,11 +229,11 @@ fn greedy(model: &Model, prompt: &[u32]) -> Vec<u32> {
         let (chunk, last) =
             (Chunk { tokens: &fresh, start, blocks: &blocks }, Readout { row: fresh.len() - 1, logits: false });
         start = tokens.len();
-        let mut sink = |_, prediction: Prediction<'_>| match prediction {
+        let sink = |_, prediction: Prediction<'_>| match prediction {
             Prediction::Argmax(id) => tokens.push(id),
             Prediction::Logits(_) => unreachable!(),
         };
-        decoder.run(&pool, &[chunk], &[last], &mut sink).unwrap();
+        decoder.run(&pool, &[chunk], &[last], &mut one_by_one(sink)).unwrap();
     }
     tokens.split_off(prompt.len())
 }

@@ -5,8 +5,6 @@ mod cpu;
 mod cuda;
 pub mod reference;
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 #[cfg(feature = "cuda")]
 use candle_core::CudaStorage;
@@ -28,30 +26,30 @@ pub fn argmax(backend: &Backend, ids: &Tensor, logits: &Tensor, rows: usize) -> 
 /// The first `rows` ids that [`argmax`] found.
 pub fn read_ids(backend: &Backend, ids: &Tensor, rows: usize) -> Result<Vec<u32>> {
     operand::matrix("ids", ids, DType::U32, rows, 1)?;
-    read_values(backend, ids, 0..rows, <[u32]>::to_vec)
+    read_values(backend, ids, rows, <[u32]>::to_vec)
 }
 
-/// Lends one row of logits to `read`. On the CPU nothing is copied.
-pub fn read_logits<T>(backend: &Backend, logits: &Tensor, row: usize, read: impl FnOnce(&[f32]) -> T) -> Result<T> {
+/// Lends the first `rows` rows of logits to `read`. On the CPU nothing is copied.
+pub fn read_logits<T>(backend: &Backend, logits: &Tensor, rows: usize, read: impl FnOnce(&[f32]) -> T) -> Result<T> {
     let vocabulary = logits.dim(1)?;
-    operand::matrix("logits", logits, DType::F32, row + 1, vocabulary)?;
-    read_values(backend, logits, row * vocabulary..(row + 1) * vocabulary, read)
+    operand::matrix("logits", logits, DType::F32, rows, vocabulary)?;
+    read_values(backend, logits, rows * vocabulary, read)
 }
 
 fn read_values<V: WithDType + Pod, T>(
     backend: &Backend,
     tensor: &Tensor,
-    range: Range<usize>,
+    len: usize,
     read: impl FnOnce(&[V]) -> T,
 ) -> Result<T> {
     match backend.device() {
         #[cfg(feature = "cuda")]
         candle_core::Device::Cuda(_) => {
-            let first = crate::cuda::tensor_address(tensor)? + (range.start * size_of::<V>()) as u64;
-            // SAFETY: both callers checked that the tensor holds the range.
-            unsafe { backend.gpu()?.receive(first, range.len(), read) }
+            let first = crate::cuda::tensor_address(tensor)?;
+            // SAFETY: both callers checked that the tensor holds that many values.
+            unsafe { backend.gpu()?.receive(first, len, read) }
         }
-        _ => Ok(operand::with_values(tensor, |values| read(&values[range]))?),
+        _ => Ok(operand::with_values(tensor, |values| read(&values[..len]))?),
     }
 }
 
