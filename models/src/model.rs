@@ -122,7 +122,7 @@ fn open_config(options: &ModelOptions) -> Result<(Option<Files>, ModelConfig)> {
 
 fn open_tokenizer(options: &ModelOptions, model_files: Option<&Files>) -> Result<(Tokenizer, ChatSettings)> {
     let other = options.tokenizer.as_deref().filter(|&name| name != options.model);
-    let other = other.map(|name| Files::locate(name, None, "tokenizer_config.json")).transpose()?;
+    let other = other.map(|name| Files::locate(name, None, TOKENIZER)).transpose()?;
     let Some(files) = other.as_ref().or(model_files) else { return dummy::tokenizer() };
     let tokenizer = files.load(TOKENIZER, Tokenizer::read)?;
     let tokenizer =

@@ -1,23 +1,25 @@
 //! Downloads from the Hugging Face hub, into the cache that its other clients share.
 
+mod meter;
+#[cfg(test)]
+mod tests;
+
 use std::error::Error;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFClientBuilder, HFClientSync, HFError, HFRepositorySync, RepoTypeModel};
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
+use self::meter::Meter;
 use crate::error::{ModelError, Result};
 
 /// How long the hub may take over its first answer before the cache stands in for it.
 const FIRST_ANSWER: Duration = Duration::from_secs(15);
 /// How long a download may make no progress.
 const STALL: Duration = Duration::from_secs(120);
-/// A smaller download is over before anybody could read about it.
-const ANNOUNCED_BYTES: u64 = 1 << 20;
+const GO_ONLINE: &str = "run once with a network and without HF_HUB_OFFLINE, or name a folder that holds the model";
 
 /// One revision of one repository.
 pub(crate) struct Hub {
@@ -26,7 +28,8 @@ pub(crate) struct Hub {
     /// A commit while online, so that all files belong together even if the branch moves.
     revision: String,
     online: bool,
-    lock_path: PathBuf,
+    /// Our own folder in the cache, for this repository's lock and for the marks of unfinished downloads.
+    notes: PathBuf,
 }
 
 impl Hub {
@@ -49,9 +52,9 @@ impl Hub {
         let http = http.map_err(|cause| failure(cause.into()))?;
         let client = client.client(http).retry_max_attempts(3).build().map_err(failure)?;
         let (owner, name) = hf_hub::split_id(id);
-        let lock_path = client.cache_dir().join(format!(".locks/rekindle--{owner}--{name}.lock"));
+        let notes = client.cache_dir().join(format!(".locks/rekindle--{owner}--{name}"));
         let repository = HFClientSync::from_inner(client).map_err(failure)?.model(owner, name);
-        Ok(Self { id: id.into(), repository, revision: revision.into(), online: false, lock_path })
+        Ok(Self { id: id.into(), repository, revision: revision.into(), online: false, notes })
     }
 
     /// Goes online if the hub serves `anchor`. If not, stays with the cache, provided that it holds `anchor`.
@@ -91,6 +94,11 @@ impl Hub {
     pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
         match self.cached(file) {
             Err(HFError::LocalEntryNotFound { .. }) if self.online => self.download(file, false),
+            // Offline, a file that the cache lacks passes for one that the model lacks, unless we know better.
+            Err(HFError::LocalEntryNotFound { .. }) if self.unfinished_mark(file).exists() => {
+                Err(self
+                    .failure(file, ("an earlier download did not finish, and the hub is not in use".into(), GO_ONLINE)))
+            }
             cached => Ok(cached.ok()),
         }
     }
@@ -103,10 +111,7 @@ impl Hub {
     pub fn missing(&self, file: &str, remedy: &'static str) -> ModelError {
         let (place, remedy) = match self.online {
             true => (self.id.clone(), remedy),
-            false => (
-                format!("the hub is not in use, and the cache of {} at {}", self.id, self.revision),
-                "run once with a network and without HF_HUB_OFFLINE, or name a folder that holds the model",
-            ),
+            false => (format!("the hub is not in use, and the cache of {} at {}", self.id, self.revision), GO_ONLINE),
         };
         ModelError::Missing { place, file: file.into(), remedy }
     }
@@ -115,13 +120,25 @@ impl Hub {
         self.repository.download_file().filename(file).revision(&self.revision).local_files_only(true).send()
     }
 
-    /// The client names a file only when its transfer has ended, but it takes an error page for the file's body.
     fn download(&self, file: &str, force: bool) -> Result<Option<PathBuf>> {
         let _turn = self.take_turn();
         if !force && let Ok(fetched_meanwhile) = self.cached(file) {
             return Ok(Some(fetched_meanwhile));
         }
-        let meter = Arc::new(Meter { file: format!("{}/{file}", self.id), bar: OnceLock::new() });
+        // Where the mark cannot be written, neither can the file, and the transfer says so.
+        _ = File::create(self.unfinished_mark(file));
+        let path = self.transfer(file, force)?;
+        _ = std::fs::remove_file(self.unfinished_mark(file));
+        Ok(path)
+    }
+
+    fn unfinished_mark(&self, file: &str) -> PathBuf {
+        self.notes.join(format!("{}.unfinished", file.replace('/', "--")))
+    }
+
+    /// The client names a file only when its transfer has ended, but it takes an error page for the file's body.
+    fn transfer(&self, file: &str, force: bool) -> Result<Option<PathBuf>> {
+        let meter = Arc::new(Meter::new(format!("{}/{file}", self.id)));
         let request = self.repository.download_file().filename(file).revision(&self.revision);
         let outcome = request.force_download(force).progress(Arc::clone(&meter)).send();
         let announced = meter.finish();
@@ -142,8 +159,8 @@ impl Hub {
     /// Waits for whoever else is downloading this model, which the client would do for only ten seconds. If the cache
     /// is read-only there is no lock, and nobody to wait for.
     fn take_turn(&self) -> Option<File> {
-        std::fs::create_dir_all(self.lock_path.parent()?).ok()?;
-        let file = File::create(&self.lock_path).ok()?;
+        std::fs::create_dir_all(&self.notes).ok()?;
+        let file = File::create(self.notes.join("lock")).ok()?;
         if file.try_lock().is_err() {
             tracing::info!("waiting for another download of {}", self.id);
             file.lock().ok()?;
@@ -190,42 +207,3 @@ fn explain(error: &HFError) -> (String, &'static str) {
 fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     error.source().map_or(error, root_cause)
 }
-
-/// Shows one download on standard error, and remembers the size that the hub announced.
-struct Meter {
-    file: String,
-    bar: OnceLock<ProgressBar>,
-}
-
-impl Meter {
-    fn start(&self, bytes: u64) -> ProgressBar {
-        if bytes >= ANNOUNCED_BYTES {
-            tracing::info!("downloading {} ({})", self.file, HumanBytes(bytes));
-        }
-        let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left");
-        ProgressBar::new(bytes).with_style(style.expect("the template is well formed"))
-    }
-
-    fn finish(&self) -> Option<u64> {
-        let bar = self.bar.get()?;
-        bar.finish_and_clear();
-        bar.length().filter(|&bytes| bytes > 0)
-    }
-}
-
-impl ProgressHandler for Meter {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else { return };
-        match (event, self.bar.get()) {
-            (DownloadEvent::Start { total_bytes, .. }, _) => _ = self.bar.get_or_init(|| self.start(*total_bytes)),
-            (DownloadEvent::Progress { files }, Some(bar)) => {
-                files.iter().for_each(|file| bar.set_position(file.bytes_completed));
-            }
-            (DownloadEvent::AggregateProgress { bytes_completed, .. }, Some(bar)) => bar.set_position(*bytes_completed),
-            _ => {}
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests;

@@ -138,7 +138,8 @@ fn a_failed_download_leaves_nothing_that_is_trusted() {
         hub.set('1', fault);
         let message = online.fetch(LIST).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
-        assert_eq!(list(hub.offline("main")), None);
+        let offline = hub.offline("main").fetch(LIST).unwrap_err().to_string();
+        assert!(offline.contains("did not finish"), "{offline}");
         hub.set('1', Fault::None);
         assert_eq!(std::fs::read(online.fetch(LIST).unwrap().unwrap()).unwrap(), b"[1]");
     }
