@@ -6,7 +6,8 @@
 /// One stop string, matched as Knuth, Morris and Pratt do.
 struct Pattern {
     text: String,
-    /// For each prefix, the length of the longest shorter prefix that also ends it.
+    /// For each prefix that has ever matched, the length of the longest shorter prefix that also ends it. Every choice
+    /// has its own table, so it grows only as far as it is needed.
     borders: Vec<usize>,
     /// The length of the longest prefix that ends the text so far.
     matched: usize,
@@ -14,20 +15,24 @@ struct Pattern {
 
 impl Pattern {
     fn new(text: String) -> Self {
-        let mut pattern = Self { text, borders: vec![0], matched: 0 };
-        for index in 1..pattern.text.len() {
-            pattern.advance(pattern.text.as_bytes()[index]);
-            pattern.borders.push(pattern.matched);
-        }
-        Self { matched: 0, ..pattern }
+        Self { text, borders: Vec::new(), matched: 0 }
     }
 
     fn advance(&mut self, byte: u8) {
-        let bytes = self.text.as_bytes();
-        while self.matched > 0 && bytes.get(self.matched) != Some(&byte) {
-            self.matched = self.borders[self.matched - 1];
+        self.matched = self.after(self.matched, byte);
+        if self.matched > self.borders.len() {
+            let border = self.borders.last().map_or(0, |&shorter| self.after(shorter, byte));
+            self.borders.push(border);
         }
-        self.matched += usize::from(bytes[self.matched] == byte);
+    }
+
+    /// The length of the longest prefix that ends a text, when `byte` follows a prefix of `matched` bytes.
+    fn after(&self, mut matched: usize, byte: u8) -> usize {
+        let bytes = self.text.as_bytes();
+        while matched > 0 && bytes.get(matched) != Some(&byte) {
+            matched = self.borders[matched - 1];
+        }
+        matched + usize::from(bytes[matched] == byte)
     }
 }
 
@@ -69,6 +74,9 @@ impl StopStrings {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
 
     fn stops(strings: &[&str], include: bool) -> StopStrings {
@@ -116,5 +124,35 @@ mod tests {
         let mut stops = stops(&["abab"], false);
         assert_eq!(stops.push("-abab", false), ("-".into(), None));
         assert_eq!(stops.push("ab", true), ("ab".into(), Some("abab".into())));
+    }
+
+    /// Searches the whole text anew at every position after the `early` bytes, in which nothing may stop it.
+    fn searched(text: &str, early: usize, strings: &[String], include: bool) -> (String, Option<String>) {
+        let found = (early + 1..=text.len()).filter_map(|end| text.get(..end)).find_map(|head| {
+            let stop = strings.iter().filter(|&stop| head.ends_with(stop)).max_by_key(|stop| stop.len())?;
+            Some((if include { head } else { head.strip_suffix(stop)? }.to_owned(), Some(stop.clone())))
+        });
+        found.unwrap_or((text.to_owned(), None))
+    }
+
+    proptest! {
+        // So few letters make near misses and overlaps common. The two accented ones share their first byte.
+        #[test]
+        fn fuzzed_pieces_stop_where_a_plain_search_does(
+            pieces in vec("[aaabéè]{0,4}", 0..16),
+            strings in vec("[aaabéè]{1,7}", 0..4),
+            early in 0..6_usize,
+            include: bool,
+        ) {
+            let (mut stops, mut output) = (StopStrings::new(strings.clone(), include), String::new());
+            let stop = pieces.iter().enumerate().find_map(|(index, piece)| {
+                let (released, stop) = stops.push(piece, index >= early);
+                output += &released;
+                stop
+            });
+            output += &stops.flush();
+            let early_bytes = pieces.iter().take(early).map(String::len).sum();
+            prop_assert_eq!((output, stop), searched(&pieces.concat(), early_bytes, &strings, include));
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! A model's files by name, whether they lie in a folder or on the hub.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -66,13 +65,13 @@ fn is_hub_id(name: &str) -> bool {
     name.splitn(2, '/').all(is_part)
 }
 
-/// Reads UTF-8 text, less the byte-order mark that some editors write.
+/// Reads UTF-8 text, or the UTF-16 that a byte-order mark announces. Windows' editors and shells write both.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).map_err(|cause| match cause.kind() {
-        ErrorKind::InvalidData => ModelError::damaged(path, "it is not UTF-8 text"),
-        _ => ModelError::unreadable(path, cause),
-    })?;
-    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+    let bytes = std::fs::read(path).map_err(|cause| ModelError::unreadable(path, cause))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => Err(ModelError::damaged(path, format!("it is not {} text", encoding.name()))),
+    }
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -1,12 +1,18 @@
 //! What every route shares.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use rekindle_engine::Engine;
 use rekindle_models::Model;
 
+use crate::blocking::Lanes;
 use crate::error::{ApiError, ApiResult};
 use crate::limits;
+use crate::memory::Budget;
 use crate::parsers::{ReasoningFormat, ToolCallFormat};
 use crate::server::ServerConfig;
+use crate::shutdown::Cutoff;
 
 pub(crate) struct App {
     pub engine: Engine,
@@ -14,10 +20,15 @@ pub(crate) struct App {
     pub model_names: Vec<String>,
     pub tool_call_format: ToolCallFormat,
     pub reasoning_format: ReasoningFormat,
+    pub memory: Arc<Budget>,
+    pub lanes: Lanes,
+    pub stall_timeout: Duration,
+    /// Last, so that whoever waits for it to be dropped finds the engine released.
+    pub cutoff: Cutoff,
 }
 
 impl App {
-    pub fn new(engine: Engine, config: &ServerConfig) -> Self {
+    pub fn new(engine: Engine, config: &ServerConfig, cutoff: Cutoff) -> Self {
         let model = engine.model();
         let template = model.chat_template.as_ref().map_or("", |template| template.source());
         let mut model_names = config.served_model_names.clone();
@@ -29,6 +40,10 @@ impl App {
             tool_call_format: config.tool_call_format.unwrap_or_else(|| ToolCallFormat::of_template(template)),
             reasoning_format: config.reasoning_format.unwrap_or_else(|| ReasoningFormat::of_template(template)),
             engine,
+            memory: Budget::new(config.request_memory_bytes),
+            lanes: Lanes::new(),
+            stall_timeout: config.stall_timeout,
+            cutoff,
         }
     }
 
@@ -41,6 +56,10 @@ impl App {
         &self.model_names[0]
     }
 
+    pub fn max_model_len(&self) -> usize {
+        self.engine.info().max_model_len
+    }
+
     /// Passes if `name` is one of the model's, or is empty.
     pub fn check_model(&self, name: &str) -> ApiResult<()> {
         if name.is_empty() || self.model_names.iter().any(|served| served == name) {
@@ -51,7 +70,7 @@ impl App {
 
     /// Tokenizes the text of the request's `field`. This blocks.
     pub fn encode(&self, field: &str, text: &str, add_special_tokens: bool) -> ApiResult<Vec<u32>> {
-        limits::prompt_text(self.engine.info().max_model_len).check(field, text.len())?;
+        limits::prompt_text(self.max_model_len()).check(field, text.len())?;
         self.model().tokenizer.encode(text, add_special_tokens).map_err(|error| ApiError::invalid(field, error))
     }
 
@@ -63,11 +82,4 @@ impl App {
         }
         self.model().tokenizer.decode(ids, false).map_err(|error| ApiError::invalid(field, error))
     }
-}
-
-/// Runs `work` on a blocking thread, so that the streams on the async workers keep flowing.
-pub(crate) async fn off_workers<T: Send + 'static>(
-    work: impl FnOnce() -> ApiResult<T> + Send + 'static,
-) -> ApiResult<T> {
-    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
 }

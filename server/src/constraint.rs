@@ -1,6 +1,6 @@
 //! What a request demands of its answer's form, as a grammar for the engine.
 
-use rekindle_engine::{Grammar, Pattern};
+use rekindle_engine::{Grammar, Pattern, Request};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -13,6 +13,9 @@ use crate::tools::{Function, ToolChoice, Tools};
 
 const RESPONSE_FORMAT: &str = "response_format";
 const STRUCTURED_OUTPUTS: &str = "structured_outputs";
+const TOOLS: &str = "tools";
+/// About how many times its size in the request a grammar takes in each choice that follows it.
+const COMPILED_GROWTH: usize = 4;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -63,7 +66,8 @@ pub(crate) fn grammar(
     thinking: Thinking,
 ) -> ApiResult<Option<Grammar>> {
     let compile = |field: &str, answer| {
-        limits::GRAMMAR.check(field, fields.size(field))?;
+        limits::GRAMMAR.check(field, fields.text(field).len())?;
+        limits::REGEXES.check(field, regex_bytes(&answer))?;
         app.engine.compile(&after_thought(thinking, answer)).map_err(|error| ApiError::invalid(field, error))
     };
     let content = content_pattern(fields)?;
@@ -76,7 +80,36 @@ pub(crate) fn grammar(
         None if tools.functions.iter().any(|function| function.strict == Some(true)) => text_and_calls(tools),
         None => return Ok(None),
     };
-    compile("tools", answer).map(Some)
+    compile(TOOLS, answer).map(Some)
+}
+
+/// An estimate of the memory that the request's grammar takes, since each choice has a copy.
+pub(crate) fn bytes_per_choice(fields: &Fields<'_>, request: &Request) -> usize {
+    let sources = [RESPONSE_FORMAT, STRUCTURED_OUTPUTS, TOOLS].map(|field| fields.text(field).len());
+    request.grammar.as_ref().map_or(0, |_| COMPILED_GROWTH * sources.iter().sum::<usize>())
+}
+
+fn regex_bytes(pattern: &Pattern) -> usize {
+    match pattern {
+        Pattern::Regex(regex) => regex.len(),
+        Pattern::Json(schema) => regex_bytes_in(schema),
+        Pattern::Sequence(parts) | Pattern::AnyOf(parts) => parts.iter().map(regex_bytes).sum(),
+        Pattern::Optional(part) | Pattern::Separated(part, _) => regex_bytes(part),
+        _ => 0,
+    }
+}
+
+fn regex_bytes_in(schema: &Value) -> usize {
+    let own = |key: &str, value: &Value| match (key, value) {
+        ("pattern", Value::String(regex)) => regex.len(),
+        ("patternProperties", Value::Object(by_regex)) => by_regex.keys().map(String::len).sum(),
+        _ => 0,
+    };
+    match schema {
+        Value::Array(items) => items.iter().map(regex_bytes_in).sum(),
+        Value::Object(keywords) => keywords.iter().map(|(key, value)| own(key, value) + regex_bytes_in(value)).sum(),
+        _ => 0,
+    }
 }
 
 /// The form of the answer's content, and the field that asks for it.
@@ -84,7 +117,7 @@ fn content_pattern(fields: &Fields<'_>) -> ApiResult<Option<(&'static str, Patte
     let FormatFields { response_format, structured_outputs } = fields.read()?;
     let mut patterns = Vec::new();
     patterns.extend(response_format.map_or(Ok(None), ResponseFormat::pattern)?.map(|p| (RESPONSE_FORMAT, p)));
-    patterns.extend(structured_outputs.patterns()?.into_iter().map(|p| (STRUCTURED_OUTPUTS, p)));
+    patterns.extend(structured_outputs.patterns(fields)?.into_iter().map(|p| (STRUCTURED_OUTPUTS, p)));
     if patterns.len() > 1 {
         return Err(ApiError::invalid(
             STRUCTURED_OUTPUTS,
@@ -108,13 +141,15 @@ impl ResponseFormat {
 }
 
 impl StructuredOutputs {
-    fn patterns(self) -> ApiResult<Vec<Pattern>> {
-        let invalid = |problem: &str| ApiError::invalid(STRUCTURED_OUTPUTS, problem);
+    fn patterns(self, fields: &Fields<'_>) -> ApiResult<Vec<Pattern>> {
         if self.grammar.or(self.structural_tag).or(self.whitespace_pattern).is_some() {
-            return Err(invalid("this server supports only json, json_object, regex and choice"));
+            let problem = "this server supports only json, json_object, regex and choice";
+            return Err(ApiError::invalid(STRUCTURED_OUTPUTS, problem));
         }
-        let schema = self.json.map(|schema| schema.as_str().map(serde_json::from_str).unwrap_or(Ok(schema)));
-        let schema = schema.transpose().map_err(|error| invalid(&format!("`json` is not valid JSON: {error}")))?;
+        let schema = match self.json {
+            Some(Value::String(quoted)) => Some(fields.parse_quoted(STRUCTURED_OUTPUTS, &quoted)?),
+            schema => schema,
+        };
         let patterns = [
             schema.map(Pattern::Json),
             (self.json_object == Some(true)).then(any_object),

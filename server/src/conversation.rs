@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::app::App;
 use crate::body::Fields;
 use crate::error::{ApiError, ApiResult};
+use crate::limits;
 
 /// The request fields that shape a chat prompt.
 #[derive(Default, Deserialize)]
@@ -78,14 +79,15 @@ impl Conversation {
             return Err(ApiError::invalid("messages", problem));
         };
         let add_special_tokens = conversation.add_special_tokens;
-        let input = conversation.into_input(template.source())?;
-        let text = template.render(&input).map_err(|error| ApiError::invalid("messages", error))?;
-        let ids = app.encode("messages", &text, add_special_tokens)?;
+        let input = conversation.into_input(fields, template.source())?;
         let last = input.messages.last().filter(|_| input.continue_final_message);
-        Ok(ChatPrompt { text, ids, continued: last.and_then(|last| last["content"].as_str()).map(str::to_owned) })
+        let continued = last.and_then(|last| last["content"].as_str()).map(str::to_owned);
+        let max_bytes = limits::prompt_text(app.max_model_len()).most;
+        let text = template.render(input, max_bytes).map_err(|error| ApiError::invalid("messages", error))?;
+        Ok(ChatPrompt { ids: app.encode("messages", &text, add_special_tokens)?, text, continued })
     }
 
-    fn into_input(self, template: &str) -> ApiResult<ChatInput> {
+    fn into_input(self, fields: &Fields<'_>, template: &str) -> ApiResult<ChatInput> {
         if self.messages.is_empty() {
             return Err(ApiError::invalid("messages", "give at least one message"));
         }
@@ -104,7 +106,7 @@ impl Conversation {
         let messages = self.messages.into_iter().enumerate();
         Ok(ChatInput {
             messages: messages
-                .map(|(i, message)| message.for_template(i, knows_developer))
+                .map(|(i, message)| message.for_template(fields, i, knows_developer))
                 .collect::<ApiResult<_>>()?,
             tools: (!self.tools.is_empty()).then_some(self.tools),
             add_generation_prompt,
@@ -116,8 +118,7 @@ impl Conversation {
 
 impl Message {
     /// The message as templates expect it: its content a string, and its calls' arguments objects.
-    fn for_template(self, index: usize, knows_developer: bool) -> ApiResult<Value> {
-        let invalid = |field: &str, problem: String| ApiError::invalid(&format!("messages[{index}].{field}"), problem);
+    fn for_template(self, fields: &Fields<'_>, index: usize, knows_developer: bool) -> ApiResult<Value> {
         let role = match self.role {
             Role::Developer if knows_developer => "developer",
             Role::System | Role::Developer => "system",
@@ -125,17 +126,18 @@ impl Message {
             Role::Assistant => "assistant",
             Role::Tool => "tool",
         };
-        let content = text_of(self.content, self.role).map_err(|problem| invalid("content", problem))?;
+        let content = text_of(self.content, self.role)
+            .map_err(|problem| ApiError::invalid(&format!("messages[{index}].content"), problem))?;
         let mut calls = Vec::new();
         for (i, ToolCall { id, function }) in self.tool_calls.into_iter().flatten().enumerate() {
-            let arguments = parsed(function.arguments)
-                .map_err(|problem| invalid(&format!("tool_calls[{i}].function.arguments"), problem))?;
+            let path = format!("messages[{index}].tool_calls[{i}].function.arguments");
+            let arguments = parsed(fields, &path, function.arguments)?;
             calls.push(
                 json!({"id": id, "type": "function", "function": {"name": function.name, "arguments": arguments}}),
             );
         }
         let reasoning = self.reasoning.or(self.reasoning_content);
-        let fields = [
+        let message = [
             ("role", role.into()),
             ("content", content.into()),
             ("name", self.name.into()),
@@ -144,7 +146,7 @@ impl Message {
             ("tool_calls", (!calls.is_empty()).then_some(calls).into()),
             ("tool_call_id", self.tool_call_id.into()),
         ];
-        Ok(fields.into_iter().filter(|(_, value): &(_, Value)| !value.is_null()).collect())
+        Ok(message.into_iter().filter(|(_, value): &(_, Value)| !value.is_null()).collect())
     }
 }
 
@@ -169,11 +171,11 @@ fn text_of_part(part: &Value) -> Result<&str, String> {
 }
 
 /// Arguments travel as a string of JSON, which a template's `tojson` would quote a second time.
-fn parsed(arguments: Value) -> Result<Value, String> {
+fn parsed(fields: &Fields<'_>, path: &str, arguments: Value) -> ApiResult<Value> {
     match arguments {
         Value::Null => Ok(json!({})),
         Value::String(text) if text.trim().is_empty() => Ok(json!({})),
-        Value::String(text) => serde_json::from_str(&text).map_err(|error| format!("not valid JSON: {error}")),
+        Value::String(text) => fields.parse_quoted(path, &text),
         parsed => Ok(parsed),
     }
 }

@@ -8,21 +8,26 @@
 //! - Whatever can be refused is refused before the first byte of a reply, and names the field at fault.
 //! - A stream joins to the plain reply, because one writer makes both.
 //! - The reply owns its generations, so a client that leaves aborts them.
+//! - What requests hold is bounded: for each by `limits`, and for all together by `memory` and `blocking`.
 //! - No prompt, output or key reaches the log.
 
 mod access;
 mod app;
+mod blocking;
 mod body;
 mod constraint;
 mod conversation;
 mod error;
 mod limits;
+mod listener;
 mod logprobs;
+mod memory;
 mod options;
 mod parsers;
 mod reply;
 mod routes;
 mod server;
+mod shutdown;
 mod tools;
 mod usage;
 

@@ -1,24 +1,25 @@
-//! The listening socket and the server's lifetime.
+//! The server's settings and its lifetime.
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
+use axum::serve::Listener as _;
 use rekindle_engine::{Engine, EngineError};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
 use crate::access::ApiKey;
 use crate::app::App;
+use crate::listener::Listener;
 use crate::parsers::{ReasoningFormat, ToolCallFormat};
 use crate::routes;
+use crate::shutdown::Cutoff;
 
-/// A load generator opens all its connections at once, and one that finds the backlog full loses a second.
-const BACKLOG: u32 = 4096;
-
-/// How long the requests in flight have to report the engine's death to their clients.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long requests that have failed with the engine, or were cut off, have to tell their clients.
+const LAST_WORDS: Duration = Duration::from_secs(3);
 
 /// Where the server listens, and how it presents the model.
 #[derive(Debug, Clone)]
@@ -35,6 +36,12 @@ pub struct ServerConfig {
     pub tool_call_format: Option<ToolCallFormat>,
     /// `None` goes by the chat template.
     pub reasoning_format: Option<ReasoningFormat>,
+    /// How long the requests in flight may go on after a shutdown has begun.
+    pub shutdown_timeout: Duration,
+    /// How long a client may send none of the body that it has begun, or take none of the reply that waits for it.
+    pub stall_timeout: Duration,
+    /// The memory for all bodies, queued prompts and unread replies together.
+    pub request_memory_bytes: usize,
 }
 
 impl Default for ServerConfig {
@@ -46,6 +53,10 @@ impl Default for ServerConfig {
             api_keys: Vec::new(),
             tool_call_format: None,
             reasoning_format: None,
+            // Kubernetes kills a process 30 seconds after its signal.
+            shutdown_timeout: Duration::from_secs(25),
+            stall_timeout: Duration::from_secs(60),
+            request_memory_bytes: 1 << 30,
         }
     }
 }
@@ -67,7 +78,7 @@ pub enum ServeError {
 /// A bound socket. Binding comes before the model loads, so that a port in use fails at once.
 #[derive(Debug)]
 pub struct Server {
-    listener: TcpListener,
+    listener: Listener,
     address: SocketAddr,
     config: ServerConfig,
 }
@@ -76,7 +87,7 @@ impl Server {
     /// Takes the address. Connections wait until [`Server::serve`] is called.
     pub async fn bind(config: &ServerConfig) -> Result<Self, ServeError> {
         let failed = |cause| ServeError::Bind { host: config.host.clone(), port: config.port, cause };
-        let listener = listen(&config.host, config.port).await.map_err(failed)?;
+        let listener = Listener::bind(&config.host, config.port, config.stall_timeout).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         Ok(Self { listener, address, config: config.clone() })
     }
@@ -86,42 +97,30 @@ impl Server {
         self.address
     }
 
-    /// Serves until `shutdown` resolves and the requests in flight have finished, or until the engine dies.
-    pub async fn serve(
-        self,
-        engine: Engine,
-        shutdown: impl Future<Output = ()> + Send + 'static,
-    ) -> Result<(), ServeError> {
-        let router = routes::router(Arc::new(App::new(engine.clone(), &self.config)), self.config.api_keys);
-        let listener = self.listener.tap_io(|connection| {
-            // Nagle's algorithm would hold a token back until the one before it is acknowledged.
-            if let Err(error) = connection.set_nodelay(true) {
-                tracing::debug!("cannot set TCP_NODELAY: {error}");
-            }
+    /// Serves until `shutdown` resolves or the engine dies. The port then closes, and the requests in flight finish, or
+    /// fail with an error once the configured time is over.
+    pub async fn serve(self, engine: Engine, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
+        let Self { listener, config, .. } = self;
+        let (cut_off, cutoff) = watch::channel(false);
+        let (close_port, port_closes) = oneshot::channel::<()>();
+        let router = routes::router(Arc::new(App::new(engine.clone(), &config, Cutoff(cutoff))), config.api_keys);
+        let mut serving = pin!(async {
+            let served = axum::serve(listener, router).with_graceful_shutdown(async { _ = port_closes.await }).await;
+            // A stream's task and blocking work outlive their connection, and hold the engine.
+            cut_off.closed().await;
+            served.map_err(ServeError::Socket)
         });
-        let death = async {
-            let error = engine.stopped().await;
-            tokio::time::sleep(LAST_WORDS).await;
-            error
+        let grace = tokio::select! {
+            served = &mut serving => return served,
+            () = shutdown => config.shutdown_timeout,
+            _ = engine.stopped() => LAST_WORDS,
         };
-        tokio::select! {
-            result = axum::serve(listener, router).with_graceful_shutdown(shutdown) => result.map_err(ServeError::Socket),
-            error = death => Err(ServeError::Engine(error)),
+        drop(close_port);
+        if timeout(grace, &mut serving).await.is_err() {
+            tracing::warn!("cutting off the requests that are still open after {grace:?}");
+            cut_off.send_replace(true);
+            _ = timeout(LAST_WORDS, serving).await;
         }
+        if engine.is_running() { Ok(()) } else { Err(ServeError::Engine(engine.stopped().await)) }
     }
-}
-
-/// Listens on the first of the host's addresses that can be bound.
-async fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
-    let mut result = Err(io::ErrorKind::AddrNotAvailable.into());
-    for address in tokio::net::lookup_host((host, port)).await? {
-        result = result.or_else(|_| {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-            // On Unix this lets a restarted server have its port back; on Windows it would let two share one.
-            socket.set_reuseaddr(cfg!(unix))?;
-            socket.bind(address)?;
-            socket.listen(BACKLOG)
-        });
-    }
-    result
 }

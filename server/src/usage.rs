@@ -6,6 +6,7 @@ use rekindle_engine::CachedTokens;
 use serde::Serialize;
 
 use crate::access::Arrival;
+use crate::error::ApiResult;
 
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub(crate) struct Usage {
@@ -24,10 +25,11 @@ struct PromptDetails {
 
 /// How a request ended.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Outcome {
+enum Outcome {
     Finished,
     Failed,
-    ClientLeft,
+    /// Its client left, or a shutdown cut it off.
+    Abandoned,
 }
 
 /// A request's running count. It writes the log line when dropped, so a request that is abandoned has one too.
@@ -36,13 +38,13 @@ pub(crate) struct Meter {
     arrived: Instant,
     first_token: Option<Duration>,
     pub usage: Usage,
-    pub outcome: Outcome,
+    outcome: Outcome,
 }
 
 impl Meter {
     pub fn new(arrival: Arrival, prompt_tokens: usize) -> Self {
         let usage = Usage { prompt_tokens, total_tokens: prompt_tokens, ..Usage::default() };
-        Self { id: arrival.id, arrived: arrival.time, first_token: None, usage, outcome: Outcome::ClientLeft }
+        Self { id: arrival.id, arrived: arrival.time, first_token: None, usage, outcome: Outcome::Abandoned }
     }
 
     pub fn count_cached(&mut self, cached: CachedTokens) {
@@ -56,6 +58,15 @@ impl Meter {
         self.first_token.get_or_insert_with(|| self.arrived.elapsed());
         self.usage.completion_tokens += 1;
         self.usage.total_tokens += 1;
+    }
+
+    pub fn finish(&mut self) {
+        self.outcome = Outcome::Finished;
+    }
+
+    /// Passes on a result. If it is an error, the request has failed.
+    pub fn note<T>(&mut self, result: ApiResult<T>) -> ApiResult<T> {
+        result.inspect_err(|_| self.outcome = Outcome::Failed)
     }
 }
 
@@ -74,7 +85,7 @@ impl Drop for Meter {
             match self.outcome {
                 Outcome::Finished => "finished",
                 Outcome::Failed => "failed",
-                Outcome::ClientLeft => "client left",
+                Outcome::Abandoned => "abandoned",
             }
         );
     }

@@ -16,8 +16,14 @@ use serde_json::{Value, json};
 use crate::engine_args::EngineArgs;
 
 const FORMAT_VERSION: u32 = 1;
+const EXAMPLES: &str = "\
+Examples:
+  rekindle check dummy:tiny
+  rekindle check HuggingFaceTB/SmolLM2-135M-Instruct --kv-cache-dtype bfloat16
+  rekindle check Qwen/Qwen3-0.6B --device cuda --json";
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Print the results as JSON
     #[arg(long)]
@@ -71,13 +77,12 @@ impl Findings {
     }
 
     fn to_json(&self) -> Value {
-        let kernel = |Outcome { kernel, shape, passed, detail, .. }: &Outcome| json!({ "kernel": kernel, "shape": shape, "passed": passed, "detail": detail });
         json!({
             "format_version": FORMAT_VERSION,
             "passed": self.failures() == 0,
             "device": self.device,
             "model": self.model,
-            "kernels": self.kernels.iter().map(kernel).collect::<Value>(),
+            "kernels": self.kernels.iter().map(kernel_json).collect::<Value>(),
             "comparisons": self.decoder.comparisons,
             "skipped": self.decoder.skipped,
         })
@@ -102,6 +107,10 @@ impl Findings {
         };
         report
     }
+}
+
+fn kernel_json(Outcome { kernel, shape, passed, detail, .. }: &Outcome) -> Value {
+    json!({ "kernel": kernel, "shape": shape, "passed": passed, "detail": detail })
 }
 
 fn kernel_table(outcomes: &[Outcome]) -> Table {

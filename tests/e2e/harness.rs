@@ -2,8 +2,8 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, mpsc};
-use std::thread;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder};
@@ -16,6 +16,19 @@ fn binary(env: &[(&str, &str)], args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rekindle"));
     command.args(args).env_remove("RUST_LOG").envs(env.iter().copied()).stdin(Stdio::null());
     command
+}
+
+/// Polls until the condition holds.
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let pause = Duration::from_millis(10);
+    for _ in 0..PATIENCE.div_duration_f32(pause) as usize {
+        if condition() {
+            return;
+        }
+        thread::sleep(pause);
+    }
+    panic!("what the test waits for has not happened");
 }
 
 /// A command that has ended.
@@ -43,6 +56,8 @@ pub struct Server {
     pub child: Child,
     client: Client,
     log: Arc<Mutex<String>>,
+    /// It ends when the process does.
+    logger: JoinHandle<()>,
 }
 
 impl Server {
@@ -56,25 +71,44 @@ impl Server {
     }
 
     pub fn start_with(env: &[(&str, &str)], model: &str, flags: &[&str]) -> Self {
+        let mut server = Self::spawn(env, model, flags);
+        server.wait_for_log("listening on ");
+        server.url = server.log().split_once("listening on ").unwrap().1.lines().next().unwrap().to_owned();
+        server
+    }
+
+    /// Starts the process, which has no `url` yet.
+    pub fn spawn(env: &[(&str, &str)], model: &str, flags: &[&str]) -> Self {
         let mut child =
             binary(env, &["serve", model, "--port", "0"]).args(flags).stderr(Stdio::piped()).spawn().unwrap();
         let (lines, log) = (BufReader::new(child.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
-        let (announce, announced) = mpsc::channel();
-        thread::spawn({
+        let logger = thread::spawn({
             let log = log.clone();
-            move || {
-                for line in lines.map_while(Result::ok) {
-                    *log.lock().unwrap() += &format!("{line}\n");
-                    if let Some((_, rest)) = line.split_once("listening on ") {
-                        _ = announce.send(rest.split_whitespace().next().unwrap().to_owned());
-                    }
-                }
-            }
+            move || lines.map_while(Result::ok).for_each(|line| *log.lock().unwrap() += &format!("{line}\n"))
         });
         let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
-        let mut server = Self { url: String::new(), child, client, log };
-        server.url = announced.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no server:\n{}", server.log()));
-        server
+        Self { url: String::new(), child, client, log, logger }
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(|| self.logger.is_finished() || self.log().contains(text));
+        assert!(self.log().contains(text), "it ended with no {text:?} in its log:\n{}", self.log());
+    }
+
+    /// Sends a signal, such as `TERM`.
+    #[cfg(unix)]
+    pub fn signal(&self, name: &str) {
+        // The shell's own `kill` is there even where no package has installed one.
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    /// Waits for the process to end.
+    #[track_caller]
+    pub fn exit_code(&mut self) -> Option<i32> {
+        wait_until(|| self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
     }
 
     /// What it has logged so far.

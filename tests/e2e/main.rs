@@ -5,6 +5,8 @@ mod benches;
 mod check;
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(unix)]
+mod downloads;
 mod faults;
 mod fleet;
 mod foreign;
@@ -15,6 +17,8 @@ mod policies;
 mod probes;
 mod progress;
 mod serving;
+#[cfg(unix)]
+mod shutdown;
 mod startup;
 mod stream_probe;
 mod traffic;

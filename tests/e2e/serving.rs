@@ -1,26 +1,9 @@
-//! What only the process shows of the server: its flags, its log and its signals.
-
-use std::io::{BufRead, BufReader, Read};
-use std::process::Command;
-use std::thread;
-use std::time::Duration;
+//! What only the process shows of the server: its flags and its log.
 
 use serde_json::{Value, json};
 
-use crate::harness::{PATIENCE, Server};
+use crate::harness::Server;
 use crate::probes::refused;
-
-#[track_caller]
-fn wait_for_log(server: &Server, text: &str) {
-    let pause = Duration::from_millis(10);
-    for _ in 0..PATIENCE.div_duration_f32(pause) as usize {
-        if server.log().contains(text) {
-            return;
-        }
-        thread::sleep(pause);
-    }
-    panic!("no {text:?} in the log:\n{}", server.log());
-}
 
 #[test]
 fn the_log_has_ids_and_figures_but_no_prompt_answer_or_key() {
@@ -33,7 +16,7 @@ fn the_log_has_ids_and_figures_but_no_prompt_answer_or_key() {
     assert_eq!(send("r2", "secret-three", answer), 401);
     assert_eq!(send("r3", "secret-two", json!({"prompt": "a", "max_tokens": "secret value"})), 400);
     assert_eq!(send("r4", "secret-two", json!({"prompt": "a", "request_id": "r5\nforged"})), 200);
-    wait_for_log(&server, r#"finished id="r5\nforged""#);
+    server.wait_for_log(r#"finished id="r5\nforged""#);
 
     let log = server.log();
     let figures =
@@ -63,42 +46,4 @@ fn flags_that_would_serve_something_else_than_was_meant_are_refused() {
     refused("serve --served-model-name mine dummy:tiny", "give MODEL before --served-model-name");
     refused("serve dummy:tiny --api-key=", "cannot be empty");
     refused("serve dummy:tiny --tool-call-parser mistral", "expected hermes or none");
-}
-
-/// Signals the server in the middle of a stream, and gives the rest of that stream and the exit code.
-#[cfg(unix)]
-fn interrupted(signals: &[&str], max_tokens: usize) -> (String, Option<i32>) {
-    let mut server = Server::tiny(&["--threads", "1"]);
-    let request = json!({"prompt": "a", "stream": true, "max_tokens": max_tokens, "logit_bias": {"65": 100}});
-    let mut stream = BufReader::new(server.post("/v1/completions").json(&request).send().unwrap());
-    let mut text = String::new();
-    stream.read_line(&mut text).unwrap();
-    for signal in signals {
-        // The shell's own `kill` is there even where no package has installed one.
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -{signal} {}", server.child.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
-        wait_for_log(&server, "finishing the requests in flight");
-    }
-    // A stream that is cut off ends in an error.
-    _ = stream.read_to_string(&mut text);
-    (text, server.child.wait().unwrap().code())
-}
-
-#[cfg(unix)]
-#[test]
-fn a_signal_lets_requests_finish_and_a_second_cuts_them_off() {
-    for signal in ["TERM", "INT"] {
-        let (stream, code) = interrupted(&[signal], 1000);
-        assert_eq!(
-            (stream.matches(r#""text":"A""#).count(), stream.ends_with("[DONE]\n\n"), code),
-            (1000, true, Some(0))
-        );
-    }
-    let (stream, code) = interrupted(&["TERM", "INT"], 32_000);
-    assert_eq!((stream.contains("[DONE]"), code), (false, Some(2)));
 }

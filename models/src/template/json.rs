@@ -33,39 +33,50 @@ pub(super) fn tojson(value: &Value, ensure_ascii: Option<Value>, options: Kwargs
     if value.is_undefined() {
         return Err(failure("tojson was given an undefined value"));
     }
-    Ok(style.dump(&serde_json::to_value(value).map_err(|cause| failure(cause.to_string()))?, 0))
+    let mut text = String::new();
+    style.write(&mut text, &serde_json::to_value(value).map_err(|cause| failure(cause.to_string()))?, 0);
+    Ok(text)
 }
 
 impl Style {
-    fn dump(&self, value: &Json, depth: usize) -> String {
+    fn write(&self, out: &mut String, value: &Json, depth: usize) {
         match value {
-            Json::String(text) => self.quote(text),
+            Json::String(text) => *out += &self.quote(text),
             Json::Number(number) if let Some(float) = number.as_f64().filter(|_| number.is_f64()) => {
-                python_float(float)
+                *out += &python_float(float);
             }
             Json::Array(items) => {
-                format!("[{}]", self.join(items.iter().map(|item| self.dump(item, depth + 1)).collect(), depth))
+                self.write_items(out, ['[', ']'], items.iter().map(|item| (None, item)).collect(), depth);
             }
             Json::Object(fields) => {
-                let mut fields: Vec<_> = fields.iter().collect();
+                let mut fields: Vec<_> = fields.iter().map(|(key, value)| (Some(key.as_str()), value)).collect();
                 if self.sort_keys {
                     fields.sort_by_key(|&(key, _)| key);
                 }
-                let field =
-                    |(key, value): (&String, _)| self.quote(key) + &self.after_key + &self.dump(value, depth + 1);
-                format!("{{{}}}", self.join(fields.into_iter().map(field).collect(), depth))
+                self.write_items(out, ['{', '}'], fields, depth);
             }
-            Json::Null | Json::Bool(_) | Json::Number(_) => value.to_string(),
+            Json::Null | Json::Bool(_) | Json::Number(_) => *out += &value.to_string(),
         }
     }
 
-    fn join(&self, items: Vec<String>, depth: usize) -> String {
-        match &self.indent {
-            Some(indent) if !items.is_empty() => {
-                let (inner, outer) = (indent.repeat(depth + 1), indent.repeat(depth));
-                format!("\n{inner}{}\n{outer}", items.join(&format!("{}\n{inner}", self.after_item)))
+    /// An object's items have keys, and a list's have none.
+    fn write_items(&self, out: &mut String, brackets: [char; 2], items: Vec<(Option<&str>, &Json)>, depth: usize) {
+        out.push(brackets[0]);
+        for (index, &(key, value)) in items.iter().enumerate() {
+            self.break_line(out, depth + 1);
+            if let Some(key) = key {
+                out.extend([&self.quote(key), self.after_key.as_str()]);
             }
-            _ => items.join(&self.after_item),
+            self.write(out, value, depth + 1);
+            if index + 1 < items.len() { *out += &self.after_item } else { self.break_line(out, depth) }
+        }
+        out.push(brackets[1]);
+    }
+
+    fn break_line(&self, out: &mut String, depth: usize) {
+        if let Some(indent) = &self.indent {
+            out.push('\n');
+            out.extend(std::iter::repeat_n(indent.as_str(), depth));
         }
     }
 

@@ -4,8 +4,10 @@ mod json;
 mod python;
 mod settings;
 
-use minijinja::Environment;
+use std::io::{self, Write};
+
 use minijinja::value::Serde;
+use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value};
 
 pub(crate) use self::settings::ChatSettings;
@@ -15,6 +17,8 @@ const DEFAULT: &str = "default";
 const TOOL_USE: &str = "tool_use";
 /// Follows the text to be continued, and so shows where that ends in the prompt and whether its end was trimmed.
 const CONTINUE_MARK: &str = "REKINDLE_CONTINUES_HERE ";
+/// How many instructions a template may run for each byte that it may write. Published ones take a few at most.
+const STEPS_PER_BYTE: u64 = 16;
 
 /// A conversation to be made into a prompt.
 #[derive(Debug, Clone, Default)]
@@ -58,35 +62,70 @@ impl ChatTemplate {
         &self.source
     }
 
-    pub fn render(&self, input: &ChatInput) -> Result<String> {
-        let mut messages = input.messages.clone();
+    /// The prompt's text. Rendering fails once that is longer than `max_bytes`, or has taken more work than such a
+    /// text could need.
+    pub fn render(&self, mut input: ChatInput, max_bytes: usize) -> Result<String> {
         if !input.continue_final_message {
-            return self.render_messages(messages, input);
+            return self.render_whole(input, max_bytes);
         }
         let failure = |cause: &str| ModelError::Render(format!("continue_final_message {cause}"));
         if input.add_generation_prompt {
             return Err(failure("and add_generation_prompt exclude each other"));
         }
-        final_text(&mut messages).ok_or_else(|| failure("needs text in the last message"))?.push_str(CONTINUE_MARK);
-        let prompt = self.render_messages(messages, input)?;
+        let last = final_text(&mut input.messages).ok_or_else(|| failure("needs text in the last message"))?;
+        last.push_str(CONTINUE_MARK);
+        let prompt = self.render_whole(input, max_bytes)?;
         let (kept, rest) = prompt
             .rsplit_once(CONTINUE_MARK.trim_end())
             .ok_or_else(|| failure("needs the last message's text, which this template leaves out"))?;
         Ok(if rest.starts_with(' ') { kept } else { kept.trim_end() }.to_owned())
     }
 
-    fn render_messages(&self, messages: Vec<Value>, input: &ChatInput) -> Result<String> {
+    fn render_whole(&self, input: ChatInput, max_bytes: usize) -> Result<String> {
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(STEPS_PER_BYTE * max_bytes as u64));
+        let for_tools = input.tools.as_ref().and_then(|_| environment.get_template(TOOL_USE).ok());
+        let template = for_tools.map_or_else(|| environment.get_template(DEFAULT), Ok);
+        let mut prompt = Prompt { bytes: Vec::new(), max_bytes };
+        template.and_then(|template| template.render_captured_to(self.variables(input), &mut prompt)).map_err(
+            |cause| match cause.kind() {
+                ErrorKind::WriteFailure => ModelError::Render(format!(
+                    "their text is over the limit of {max_bytes} bytes, far more than the context; shorten them"
+                )),
+                ErrorKind::OutOfFuel => ModelError::Render("they take it too many steps; send fewer".into()),
+                _ => ModelError::Render(cause.to_string()),
+            },
+        )?;
+        Ok(String::from_utf8(prompt.bytes).expect("a template writes whole strings"))
+    }
+
+    fn variables(&self, input: ChatInput) -> minijinja::Value {
         let mut variables = self.special_tokens.clone();
         variables.insert("documents".into(), Value::Null);
-        variables.extend(input.kwargs.clone());
-        variables.insert("messages".into(), messages.into());
-        variables.insert("tools".into(), input.tools.clone().into());
+        variables.extend(input.kwargs);
+        variables.insert("messages".into(), input.messages.into());
+        variables.insert("tools".into(), input.tools.into());
         variables.insert("add_generation_prompt".into(), input.add_generation_prompt.into());
-        let for_tools = input.tools.as_ref().and_then(|_| self.environment.get_template(TOOL_USE).ok());
-        let template = for_tools.map_or_else(|| self.environment.get_template(DEFAULT), Ok);
-        template
-            .and_then(|template| template.render(Serde(&variables)))
-            .map_err(|cause| ModelError::Render(cause.to_string()))
+        Serde(&variables).into()
+    }
+}
+
+/// A template's output, which refuses to grow past a limit.
+struct Prompt {
+    bytes: Vec<u8>,
+    max_bytes: usize,
+}
+
+impl Write for Prompt {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        if self.bytes.len() + more.len() > self.max_bytes {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.write(more)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -52,7 +52,7 @@ impl ChatSettings {
         self.special_tokens.get("eos_token")?.as_str()
     }
 
-    /// Compiles the model's own template, if it has one, or else `replacement`: a file's path, or the text itself.
+    /// Compiles `replacement`, which is a file's path or the text itself, or else the model's own template if it has one.
     pub fn compile(self, replacement: Option<&str>) -> Result<Option<ChatTemplate>> {
         let (default, tool_use) = match replacement {
             None => (self.default, self.tool_use),

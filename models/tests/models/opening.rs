@@ -110,24 +110,28 @@ fn generation_defaults_can_be_switched_off_but_the_ends_of_an_answer_stay() {
 }
 
 #[test]
-fn files_with_a_byte_order_mark_and_crlf_read_like_clean_ones() {
+fn files_saved_on_windows_read_like_clean_ones() {
     let checkpoint = Checkpoint::qwen2();
     checkpoint.write("chat_template.jinja", "{% if true %}\n{{ eos_token }}\n{% endif %}\nend\n");
     checkpoint.write("tokenizer_config.json", "{\n\"eos_token\": \"<|im_end|>\"\n}\n");
     checkpoint.write("generation_config.json", "{\n\"top_p\": 0.5\n}\n");
     let read = || {
         let model = checkpoint.open();
-        let prompt = model.chat_template.unwrap().render(&ChatInput::default()).unwrap();
+        let prompt = model.chat_template.unwrap().render(ChatInput::default(), 1000).unwrap();
         (model.config, model.generation, model.tokenizer.encode(&prompt, true).unwrap())
     };
     let clean = read();
-    for file in
-        ["config.json", "tokenizer.json", "chat_template.jinja", "tokenizer_config.json", "generation_config.json"]
-    {
-        let text = std::fs::read_to_string(checkpoint.path(file)).unwrap();
-        checkpoint.write(file, format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    let files =
+        ["config.json", "tokenizer.json", "chat_template.jinja", "tokenizer_config.json", "generation_config.json"];
+    let texts = files.map(|file| std::fs::read_to_string(checkpoint.path(file)).unwrap());
+    let encodings: [fn(&str) -> Vec<u8>; 2] =
+        [|text| text.into(), |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect()];
+    for encode in encodings {
+        for (file, text) in files.iter().zip(&texts) {
+            checkpoint.write(file, encode(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));
+        }
+        assert_eq!(read(), clean);
     }
-    assert_eq!(read(), clean);
 }
 
 #[test]
@@ -150,10 +154,11 @@ fn a_broken_folder_is_refused_with_the_cause() {
         checkpoint.write("model.safetensors.index.json", r#"{"weight_map": {"a": "../b"}}"#);
     }
     type Damage = fn(&mut Checkpoint);
-    let damages: [(Damage, &str); 17] = [
+    let damages: [(Damage, &str); 18] = [
         (|c| c.remove("config.json"), "has no config.json"),
         (|c| c.write("config.json", "{\"a\":"), "config.json is damaged (bad JSON"),
         (|c| c.write("generation_config.json", r#"{"top_p": "high"}"#), "generation_config.json: top_p"),
+        (|c| c.write("chat_template.jinja", b"caf\xe9"), "it is not UTF-8 text"),
         (|c| c.remove("tokenizer.json"), "--tokenizer"),
         (|c| c.write("tokenizer.json", "{}"), "tokenizer.json is damaged"),
         (|c| c.remove(WEIGHTS), "has no model.safetensors"),

@@ -7,6 +7,8 @@ use serde_json::{Map, Value, json};
 use crate::checkpoint::Checkpoint;
 use crate::{assert_refused, cases, open};
 
+const MAX_BYTES: usize = 10_000;
+
 #[derive(Deserialize)]
 struct Case {
     tokenizer_config: Value,
@@ -22,7 +24,7 @@ fn tiny_with(template: &str) -> ModelOptions {
 }
 
 fn render(model: Model, input: &ChatInput) -> Result<String, String> {
-    model.chat_template.unwrap().render(input).map_err(|error| error.to_string())
+    model.chat_template.unwrap().render(input.clone(), MAX_BYTES).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -77,6 +79,8 @@ fn messages_that_cannot_be_rendered_give_the_reason() {
         ("{{ messages }}", continued(json!("a"), true), "exclude each other"),
         ("{{ messages }}", continued(Value::Null, false), "needs text"),
         ("{{ 1 }}", continued(json!("a"), false), "leaves out"),
+        ("{{ 'a' * 10000 }}b", ChatInput::default(), "over the limit of 10000 bytes"),
+        ("{% for _ in range(999) %}{% for _ in range(999) %}{% endfor %}{% endfor %}", ChatInput::default(), "steps"),
     ] {
         let message = render(Model::open(&tiny_with(template)).unwrap(), &input).unwrap_err();
         assert!(message.contains(cause), "{message}");

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use proptest::collection::vec;
+use proptest::prelude::*;
 use rekindle_models::{Detokenizer, Tokenizer};
 use serde_json::json;
 
@@ -42,20 +42,16 @@ fn a_character_comes_whole_and_invalid_bytes_are_not_held_back() {
 }
 
 #[test]
-fn the_pieces_of_random_tokens_join_to_the_decoded_text() {
-    let mut rng = ChaCha8Rng::seed_from_u64(1);
-    for (name, vocabulary) in [("dummy:tiny", 320), (TRAINED, 50_000)] {
-        let tokenizer = open(name).tokenizer;
-        for skip_special in [true, false] {
-            // Low ids are the special tokens and the single bytes.
-            let ids: Vec<u32> =
-                (0..4000).map(|i| rng.random_range(0..if i % 4 == 0 { vocabulary } else { 320 })).collect();
-            assert_eq!(
-                pieces(&tokenizer, &[97], &ids, skip_special).concat(),
-                tokenizer.decode(&ids, skip_special).unwrap()
-            );
+fn the_pieces_of_fuzzed_tokens_join_to_the_decoded_text() {
+    let tokenizers = ["dummy:tiny", TRAINED].map(|name| open(name).tokenizer);
+    // Low ids are the special tokens and the single bytes, and the highest are past both vocabularies.
+    let id = prop_oneof![3 => 0..320_u32, 3 => 0x80..0xf5_u32, 1 => 0..50_000_u32];
+    proptest!(|(ids in vec(id, 0..24), skip_special: bool, prompt in vec(0..320_u32, 1..3))| {
+        for tokenizer in &tokenizers {
+            let joined = pieces(tokenizer, &prompt, &ids, skip_special).concat();
+            prop_assert_eq!(joined, tokenizer.decode(&ids, skip_special).unwrap());
         }
-    }
+    });
 }
 
 #[test]

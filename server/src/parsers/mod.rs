@@ -3,6 +3,8 @@
 //! The parsers see text and not tokens, and hold back whatever may yet turn out to be a marker. So the result does not
 //! depend on where the text was cut.
 
+#[cfg(test)]
+mod fuzz;
 mod reasoning;
 #[cfg(test)]
 mod tests;
@@ -136,6 +138,12 @@ impl Parser {
     pub fn markers(&self) -> impl Iterator<Item = &'static str> {
         (!self.reasoning.is_over()).then_some(THINK_OPEN).into_iter().chain(self.calls.as_ref().map(|_| CALL_OPEN))
     }
+}
+
+/// Whether `text` only lengthens the `padding` that `held` ends in. That settles nothing, and to search all that is held
+/// again for each token would take quadratic time on a model that is stuck on whitespace.
+fn is_more_padding(held: &str, text: &str, padding: fn(char) -> bool) -> bool {
+    held.ends_with(padding) && text.chars().all(padding)
 }
 
 /// The length of `text` without the start of `marker` that it may end in, and without the `padding` before that.

@@ -4,7 +4,7 @@
 
 use std::mem;
 
-use super::{ReasoningFormat, settled_len};
+use super::{ReasoningFormat, is_more_padding, settled_len};
 use crate::conversation::ChatPrompt;
 
 pub(crate) const THINK_OPEN: &str = "<think>";
@@ -55,7 +55,11 @@ impl ReasoningParser {
 
     /// The thought and the answer that are settled once `text` has come.
     pub fn push(&mut self, text: &str, is_last: bool) -> (String, String) {
+        let is_more_newlines = is_more_padding(&self.held, text, |c| c == '\n');
         self.held.push_str(text);
+        if is_more_newlines && !is_last {
+            return Default::default();
+        }
         if self.state == Thinking::Possible {
             let start = self.held.trim_start();
             if let Some(rest) = start.strip_prefix(THINK_OPEN) {

@@ -11,7 +11,7 @@ fn parser(thinking: Thinking) -> Parser {
 }
 
 /// Joins the chunks as a client would.
-fn streamed(mut parser: Parser, pieces: &[&str]) -> Parts {
+pub(super) fn streamed(mut parser: Parser, pieces: &[&str]) -> Parts {
     let mut joined = Parts::default();
     for (i, piece) in pieces.iter().enumerate() {
         let mut chunk = Parts::default();

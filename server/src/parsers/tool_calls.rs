@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::{Call, Parts, settled_len};
+use super::{Call, Parts, is_more_padding, settled_len};
 
 pub(crate) const CALL_OPEN: &str = "<tool_call>";
 pub(crate) const CALL_CLOSE: &str = "</tool_call>";
@@ -25,13 +25,20 @@ pub(super) struct ToolCallParser {
 #[derive(Clone)]
 enum State {
     Text,
-    /// After an opening marker. `opening` is that marker and the space before it, which are content if no call follows.
-    Opened {
-        opening: String,
-    },
+    Opened(Opened),
     Arguments(ObjectScanner),
     /// After a call's arguments.
     Closing,
+}
+
+/// After an opening marker.
+#[derive(Clone, Default)]
+struct Opened {
+    /// That marker and the space before it, which are content if no call follows.
+    opening: String,
+    scanner: ObjectScanner,
+    /// How much of the held text the scanner has seen.
+    scanned: usize,
 }
 
 #[derive(Deserialize)]
@@ -51,14 +58,18 @@ impl ToolCallParser {
     }
 
     pub fn push(&mut self, text: &str, is_last: bool, parts: &mut Parts) {
+        let is_more_space = is_more_padding(&self.held, text, char::is_whitespace);
         self.held.push_str(text);
+        if is_more_space && !is_last {
+            return;
+        }
         loop {
             // Each step consumes what it can, and gives the next state if it got that far.
             let next = match &mut self.state {
                 State::Text => self.text(is_last, parts),
-                State::Opened { opening } => {
-                    let opening = opening.clone();
-                    self.opened(&opening, is_last, parts)
+                State::Opened(opened) => {
+                    let opened = mem::take(opened);
+                    self.opened(opened, is_last, parts)
                 }
                 State::Arguments(scanner) => {
                     let end = scanner.end_in(&self.held);
@@ -78,7 +89,7 @@ impl ToolCallParser {
             let mut content: String = self.held.drain(..at + CALL_OPEN.len()).collect();
             let opening = content.split_off(content[..at].trim_end().len());
             parts.content.push_str(&content);
-            return Some(State::Opened { opening });
+            return Some(State::Opened(Opened { opening, ..Opened::default() }));
         }
         let settled = match (is_last, self.has_calls()) {
             (false, _) => settled_len(&self.held, CALL_OPEN, char::is_whitespace),
@@ -89,19 +100,20 @@ impl ToolCallParser {
         None
     }
 
-    fn opened(&mut self, opening: &str, is_last: bool, parts: &mut Parts) -> Option<State> {
+    fn opened(&mut self, mut opened: Opened, is_last: bool, parts: &mut Parts) -> Option<State> {
         if let Some((name, arguments)) = usual_head(&self.held) {
             self.held = arguments.to_owned();
             self.emit(Some(name), String::new(), parts);
             return Some(State::Arguments(ObjectScanner::default()));
         }
         let text = self.held.trim_ascii_start();
-        let end = text.starts_with('{').then(|| ObjectScanner::default().end_in(text));
+        let end = text.starts_with('{').then(|| opened.scanner.end_in(&self.held[opened.scanned..]));
         if (text.is_empty() || end == Some(None)) && !is_last {
+            self.state = State::Opened(Opened { scanned: self.held.len(), ..opened });
             return None;
         }
         let Some((call, rest)) = end.flatten().and_then(|_| leading::<WholeCall>(text)) else {
-            parts.content.push_str(opening);
+            parts.content.push_str(&opened.opening);
             return Some(State::Text);
         };
         self.held = rest.to_owned();
@@ -112,9 +124,10 @@ impl ToolCallParser {
     /// Drops what is left of a call. A model that forgets the closing marker may still open the next call.
     fn closing(&mut self, is_last: bool) -> Option<State> {
         let closed = self.held.find(CALL_CLOSE).map(|at| at + CALL_CLOSE.len());
-        let end = closed.into_iter().chain(self.held.find(CALL_OPEN)).min().or(is_last.then_some(self.held.len()))?;
-        self.held.drain(..end);
-        Some(State::Text)
+        let end = closed.into_iter().chain(self.held.find(CALL_OPEN)).min().or(is_last.then_some(self.held.len()));
+        let before_any_marker = self.held.floor_char_boundary(self.held.len().saturating_sub(CALL_CLOSE.len()));
+        self.held.drain(..end.unwrap_or(before_any_marker));
+        end.map(|_| State::Text)
     }
 
     /// With a `name` this starts a call, and without one it adds to the last.

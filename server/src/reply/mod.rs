@@ -1,25 +1,27 @@
 //! From the engine's events to an HTTP reply, streamed or whole.
 
 mod chat;
+mod size;
+mod stream;
 mod text;
 mod writer;
 
 use std::time::SystemTime;
 
-use axum::Json;
 use axum::http::StatusCode;
-use axum::response::sse::{self, Sse};
-use axum::response::{IntoResponse, Response};
-use futures::stream::{self, BoxStream, SelectAll, StreamExt};
+use axum::response::Response;
+use futures::stream::{BoxStream, SelectAll, StreamExt, unfold};
 use rekindle_engine::{EngineError, Event, Finish, Generation, Request, Token};
 use serde::Serialize;
 
 use crate::access::Arrival;
-use crate::app::{App, off_workers};
+use crate::app::App;
+use crate::blocking::off_workers;
 use crate::error::{ApiError, ApiResult};
-use crate::limits;
+use crate::memory::Charge;
 use crate::options::{Options, UsageReports};
-use crate::usage::{Meter, Outcome, Usage};
+use crate::shutdown::Cutoff;
+use crate::usage::{Meter, Usage};
 pub(crate) use chat::ChatWriter;
 pub(crate) use text::TextWriter;
 pub(crate) use writer::Writer;
@@ -35,6 +37,9 @@ pub(crate) struct Reply<W> {
     writers: Vec<W>,
     events: SelectAll<BoxStream<'static, (usize, Result<Event, EngineError>)>>,
     meter: Meter,
+    held: Charge,
+    /// Last, so that a shutdown which waits for it to be dropped finds the engine released.
+    cutoff: Cutoff,
 }
 
 #[derive(Serialize)]
@@ -62,13 +67,16 @@ impl<W: Writer> Reply<W> {
     pub fn start(
         app: &App,
         mut arrival: Arrival,
+        mut held: Charge,
         options: &Options,
         prompts: &[Request],
         writer: impl Fn(usize, usize) -> W,
     ) -> ApiResult<Self> {
         let n = options.n();
+        let form = if options.stream { Form::Chunk } else { Form::Whole };
         let refused = |error| ApiError::refused(error, W::PROMPT_FIELD);
-        limits::PROMPT_LOGPROBS.check("prompt_logprobs", n * prompts.iter().map(prompt_logprobs).sum::<usize>())?;
+        size::check(prompts, n, form, app.max_model_len(), W::PROMPT_FIELD)?;
+        held.add(n * prompts.iter().map(size::of_choice).sum::<usize>())?;
 
         let (mut writers, mut events) = (Vec::new(), SelectAll::new());
         for index in 0..prompts.len() * n {
@@ -78,7 +86,6 @@ impl<W: Writer> Reply<W> {
             writers.push(writer(index, index / n));
         }
 
-        let form = if options.stream { Form::Chunk } else { Form::Whole };
         arrival.id = options.request_id.clone().unwrap_or(arrival.id);
         let head = Head {
             id: format!("{}-{}", W::ID_PREFIX, arrival.id),
@@ -87,7 +94,8 @@ impl<W: Writer> Reply<W> {
             model: app.model_name().to_owned(),
         };
         let meter = Meter::new(arrival, prompts.iter().map(|request| request.prompt.len()).sum());
-        Ok(Self { head, form, usage_reports: options.usage_reports(), n, writers, events, meter })
+        let (usage_reports, cutoff) = (options.usage_reports(), app.cutoff.clone());
+        Ok(Self { head, form, usage_reports, n, writers, events, meter, held, cutoff })
     }
 
     pub async fn send(self) -> ApiResult<Response> {
@@ -98,63 +106,38 @@ impl<W: Writer> Reply<W> {
     }
 
     async fn send_whole(mut self) -> ApiResult<Response> {
-        let mut events = Vec::new();
-        while let Some(event) = self.next_event().await? {
-            events.push(event);
+        while let Some((index, event)) = self.next_event().await? {
+            self.meter.note(self.held.add(size::of_event(&event)))?;
+            self = self.write(index, event).await?;
         }
         off_workers(move || {
-            for (index, event) in events {
-                self.writers[index].write(event);
-            }
             let (choices, prompts): (_, Vec<_>) =
                 self.writers.iter_mut().map(|writer| writer.take(Form::Whole)).unzip();
             let prompt = prompts.into_iter().next().unwrap_or_default();
             let usage = Some(Some(self.meter.usage));
-            Ok(Json(Envelope { head: &self.head, choices, usage, prompt }).into_response())
+            // From here on the request is charged for the reply's text instead.
+            self.held = self.held.another();
+            self.meter.note(self.held.json(&Envelope { head: &self.head, choices, usage, prompt }))
         })
         .await
     }
 
-    /// The connection pulls the chunks, so the events of a slow reader wait in their channel and hold up nobody.
-    fn send_stream(self) -> Response {
-        let chunks = stream::unfold(Some(self), |reply| async move {
-            Some(reply?.next_chunk().await.unwrap_or_else(|error| (Some(chunk(&error.to_json())), None)))
-        });
-        let done = stream::once(async { Ok(sse::Event::default().data("[DONE]")) });
-        Sse::new(chunks.filter_map(std::future::ready).chain(done)).into_response()
-    }
-
-    /// The chunk that the next event makes, if it makes one, and the reply again unless it has ended.
-    async fn next_chunk(mut self) -> ApiResult<(Option<Chunk>, Option<Self>)> {
-        let Some((index, event)) = self.next_event().await? else {
-            let usage = Some(Some(self.meter.usage));
-            let last = Envelope::<()> { head: &self.head, choices: Vec::new(), usage, prompt: PromptFields::default() };
-            return Ok(((self.usage_reports != UsageReports::Never).then(|| chunk(&last)), None));
+    async fn write(mut self, index: usize, event: Event) -> ApiResult<Self> {
+        let is_long = is_long(&event);
+        let write = move || {
+            self.writers[index].write(event);
+            Ok(self)
         };
-        let is_long = matches!(&event, Event::Prompt(report) if report.logprobs.is_some());
-        let write = move || Ok((self.write_chunk(index, event), Some(self)));
         if is_long { off_workers(write).await } else { write() }
-    }
-
-    fn write_chunk(&mut self, index: usize, event: Event) -> Option<Chunk> {
-        let writer = &mut self.writers[index];
-        writer.write(event);
-        let (choice, prompt) = writer.has_news().then(|| writer.take(Form::Chunk))?;
-        let usage = match self.usage_reports {
-            UsageReports::Never => None,
-            UsageReports::LastChunk => Some(None),
-            UsageReports::EveryChunk => Some(Some(self.meter.usage)),
-        };
-        Some(chunk(&Envelope { head: &self.head, choices: vec![choice], usage, prompt }))
     }
 
     /// The next event of any choice, counted.
     async fn next_event(&mut self) -> ApiResult<Option<(usize, Event)>> {
         let Some((index, event)) = self.events.next().await else {
-            self.meter.outcome = Outcome::Finished;
+            self.meter.finish();
             return Ok(None);
         };
-        let event = succeeded(event).inspect_err(|_| self.meter.outcome = Outcome::Failed)?;
+        let event = self.meter.note(succeeded(event))?;
         match &event {
             // A prompt counts once, however many choices it has.
             Event::Prompt(report) if index % self.n == 0 => self.meter.count_cached(report.cached),
@@ -174,23 +157,14 @@ fn succeeded(event: Result<Event, EngineError>) -> ApiResult<Event> {
     }
 }
 
-type Chunk = Result<sse::Event, axum::Error>;
-
-fn chunk(data: &impl Serialize) -> Chunk {
-    sse::Event::default().json_data(data)
+/// A scored prompt takes too long to write on an async worker.
+fn is_long(event: &Event) -> bool {
+    matches!(event, Event::Prompt(report) if report.logprobs.is_some())
 }
 
 fn numbered(index: usize, generation: Generation) -> BoxStream<'static, (usize, Result<Event, EngineError>)> {
-    stream::unfold(
-        generation,
-        move |mut generation| async move { Some(((index, generation.next().await?), generation)) },
-    )
-    .boxed()
-}
-
-/// How many logprobs the engine will report for the request's prompt.
-fn prompt_logprobs(request: &Request) -> usize {
-    request.report.prompt_logprobs.map_or(0, |alternatives| request.prompt.len() * (alternatives + 1))
+    unfold(generation, move |mut generation| async move { Some(((index, generation.next().await?), generation)) })
+        .boxed()
 }
 
 pub(crate) fn unix_time() -> u64 {

@@ -8,12 +8,18 @@ use crate::conversation::Conversation;
 use crate::error::{ApiError, ApiResult};
 use crate::limits;
 use crate::logprobs::Speller;
+use crate::memory::Charge;
 use crate::options::Options;
 use crate::parsers::{Parser, Thinking};
 use crate::reply::{ChatWriter, Reply};
 use crate::tools::{ToolChoice, Tools};
 
-pub(super) fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<ChatWriter>> {
+pub(super) fn start(
+    app: &App,
+    fields: &Fields<'_>,
+    arrival: Arrival,
+    mut held: Charge,
+) -> ApiResult<Reply<ChatWriter>> {
     let model = app.model();
     let options = Options::read(fields)?;
     if fields.get("echo")? == Some(true) {
@@ -32,10 +38,11 @@ pub(super) fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResu
     // Some tokenizers count the markers as special, and the parser must see them.
     request.report.skip_special_tokens &= !parser.markers().any(|marker| is_special(app, marker));
     request.grammar = constraint::grammar(app, fields, tools.as_ref(), thinking)?;
+    held.add(options.n() * constraint::bytes_per_choice(fields, &request))?;
 
     let speller = Speller::new(&model.tokenizer, options.return_tokens_as_token_ids);
     let named_call = tools.is_some_and(|tools| tools.choice == ToolChoice::Named);
-    Reply::start(app, arrival, &options, std::slice::from_ref(&request), |index, _| {
+    Reply::start(app, arrival, held, &options, std::slice::from_ref(&request), |index, _| {
         ChatWriter::new(index, &options, &request, speller.clone(), parser.clone(), named_call)
     })
 }

@@ -7,6 +7,7 @@ use crate::constraint;
 use crate::error::{ApiError, ApiResult};
 use crate::limits;
 use crate::logprobs::Speller;
+use crate::memory::Charge;
 use crate::options::Options;
 use crate::parsers::Thinking;
 use crate::reply::{Reply, TextWriter};
@@ -19,12 +20,16 @@ enum Prompt {
     Ids(Vec<u32>),
 }
 
-pub(super) fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResult<Reply<TextWriter>> {
+pub(super) fn start(
+    app: &App,
+    fields: &Fields<'_>,
+    arrival: Arrival,
+    mut held: Charge,
+) -> ApiResult<Reply<TextWriter>> {
     let options = Options::read(fields)?;
     let echo = fields.get("echo")?.unwrap_or(false);
     let add_special_tokens = fields.get("add_special_tokens")?.unwrap_or(true);
-    let prompts = read_prompts(fields)?;
-    limits::CHOICES.check("prompt", prompts.len() * options.n())?;
+    let prompts = read_prompts(fields, options.n())?;
 
     let mut base = options.request(&app.model().generation)?;
     base.report.logprobs = fields.get("logprobs")?;
@@ -36,6 +41,7 @@ pub(super) fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResu
         base.stop.max_tokens = base.stop.max_tokens.max(Some(1));
     }
     base.grammar = constraint::grammar(app, fields, None, Thinking::Over)?;
+    held.add(prompts.len() * options.n() * constraint::bytes_per_choice(fields, &base))?;
 
     let (mut requests, mut echoes) = (Vec::new(), Vec::new());
     for prompt in prompts {
@@ -47,20 +53,30 @@ pub(super) fn start(app: &App, fields: &Fields<'_>, arrival: Arrival) -> ApiResu
         };
         // One bad prompt in a list refuses the request before any other is started or tokenized.
         app.engine.validate(&request).map_err(|error| ApiError::refused(error, "prompt"))?;
-        echoes.push(if echo && text.is_none() { Some(app.decode("prompt", &request.prompt)?) } else { text });
+        let echoed = if echo && text.is_none() { Some(app.decode("prompt", &request.prompt)?) } else { text };
+        held.add(options.n() * echoed.as_ref().map_or(0, String::len))?;
+        echoes.push(echoed);
         requests.push(request);
     }
     let speller = Speller::new(&app.model().tokenizer, options.return_tokens_as_token_ids);
-    Reply::start(app, arrival, &options, &requests, |index, prompt| {
+    Reply::start(app, arrival, held, &options, &requests, |index, prompt| {
         TextWriter::new(index, &options, &requests[prompt], speller.clone(), echoes[prompt].as_deref())
     })
 }
 
-/// Tries each shape on the JSON text, because serde's untagged enums would first copy every token id into a tree.
-fn read_prompts(fields: &Fields<'_>) -> ApiResult<Vec<Prompt>> {
-    (fields.require("prompt").map(|text| vec![Prompt::Text(text)]))
-        .or_else(|_| fields.require("prompt").map(|ids| vec![Prompt::Ids(ids)]))
-        .or_else(|_| fields.require("prompt").map(|texts: Vec<_>| texts.into_iter().map(Prompt::Text).collect()))
-        .or_else(|_| fields.require("prompt").map(|lists: Vec<_>| lists.into_iter().map(Prompt::Ids).collect()))
-        .map_err(|_| ApiError::invalid("prompt", "expected a string, a list of token ids, or a list of either"))
+/// Goes by the JSON's first characters, because serde's untagged enums would first copy every token id into a tree.
+fn read_prompts(fields: &Fields<'_>, n: usize) -> ApiResult<Vec<Prompt>> {
+    let mut opening = fields.text("prompt").chars().filter(|c| !c.is_ascii_whitespace());
+    let prompts = match (opening.next(), opening.next()) {
+        (Some('['), Some(item @ ('"' | '['))) => {
+            limits::CHOICES.check("prompt", fields.items("prompt") * n)?;
+            match item {
+                '"' => fields.require("prompt").map(|texts: Vec<_>| texts.into_iter().map(Prompt::Text).collect()),
+                _ => fields.require("prompt").map(|lists: Vec<_>| lists.into_iter().map(Prompt::Ids).collect()),
+            }
+        }
+        (Some('['), _) => fields.require("prompt").map(|ids| vec![Prompt::Ids(ids)]),
+        _ => fields.require("prompt").map(|text| vec![Prompt::Text(text)]),
+    };
+    prompts.map_err(|_| ApiError::invalid("prompt", "expected a string, a list of token ids, or a list of either"))
 }

@@ -7,8 +7,7 @@ mod tokenize;
 
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{MethodRouter, get, post};
@@ -18,7 +17,9 @@ use crate::access::{self, ApiKey, Arrival};
 use crate::app::App;
 use crate::body::{Fields, with_fields};
 use crate::error::{ApiError, ApiResult};
+use crate::memory::Charge;
 use crate::reply::{Reply, Writer};
+use crate::shutdown;
 
 pub(crate) fn router(app: Arc<App>, keys: Vec<ApiKey>) -> Router {
     Router::new()
@@ -34,15 +35,19 @@ pub(crate) fn router(app: Arc<App>, keys: Vec<ApiKey>) -> Router {
         .route("/reset_prefix_cache", post(status::reset_prefix_cache))
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(app.cutoff.clone(), shutdown::cut_off))
         .with_state(app)
         .layer(from_fn_with_state(Arc::from(keys), access::authorize))
         .layer(from_fn(access::identify))
 }
 
+/// Reads a request and submits it. This blocks.
+type Start<W> = fn(&App, &Fields<'_>, Arrival, Charge) -> ApiResult<Reply<W>>;
+
 /// A route that runs `start` off the async workers, and sends the reply that it gives.
-fn generating<W: Writer>(start: fn(&App, &Fields<'_>, Arrival) -> ApiResult<Reply<W>>) -> MethodRouter<Arc<App>> {
-    post(move |State(app), Extension(arrival), body: Body| async move {
-        with_fields(app, body, move |app, fields| start(app, fields, arrival)).await?.send().await
+fn generating<W: Writer>(start: Start<W>) -> MethodRouter<Arc<App>> {
+    post(move |State(app), Extension(arrival), request: Request| async move {
+        with_fields(app, request, move |app, fields, held| start(app, fields, arrival, held)).await?.send().await
     })
 }
 

@@ -8,6 +8,9 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use prometheus_client::encoding::text::encode_registry;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -29,11 +32,15 @@ pub(super) async fn version() -> Json<Value> {
     Json(json!({"version": env!("CARGO_PKG_VERSION")}))
 }
 
-pub(super) async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
-    (
-        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        app.engine.metrics(app.model_name()),
-    )
+pub(super) async fn metrics(State(app): State<Arc<App>>) -> ApiResult<impl IntoResponse> {
+    let mut own = Registry::with_labels([("model_name".into(), app.model_name().to_owned().into())].into_iter());
+    let held = ConstGauge::new(app.memory.held() as i64);
+    own.register("rekindle:request_memory_bytes", "Bytes of bodies, queued prompts and unread replies", held);
+    // The engine's metrics go last, since they close the text.
+    let mut text = String::new();
+    encode_registry(&mut text, &own).map_err(ApiError::internal)?;
+    text += &app.engine.metrics(app.model_name());
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
 pub(super) async fn models(State(app): State<Arc<App>>) -> Json<Value> {
@@ -58,7 +65,7 @@ fn card(app: &App, name: &str) -> Value {
         "owned_by": "rekindle",
         "root": app.model().name,
         "parent": null,
-        "max_model_len": app.engine.info().max_model_len,
+        "max_model_len": app.max_model_len(),
     })
 }
 

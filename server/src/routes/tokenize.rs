@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::extract::{Request, State};
+use axum::response::Response;
 use serde::Serialize;
 use serde_json::json;
 
@@ -13,6 +11,7 @@ use crate::app::App;
 use crate::body::with_fields;
 use crate::conversation::Conversation;
 use crate::error::{ApiError, ApiResult};
+use crate::limits;
 use crate::options::refuse_unsupported;
 
 #[derive(Serialize)]
@@ -23,8 +22,8 @@ struct Tokenized {
     token_strs: Option<Vec<String>>,
 }
 
-pub(super) async fn tokenize(State(app): State<Arc<App>>, body: Body) -> ApiResult<Response> {
-    with_fields(app, body, |app, fields| {
+pub(super) async fn tokenize(State(app): State<Arc<App>>, request: Request) -> ApiResult<Response> {
+    with_fields(app, request, |app, fields, held| {
         refuse_unsupported(fields)?;
         let tokens = match (fields.get::<String>("prompt")?, fields.has("messages")) {
             (Some(text), false) => app.encode("prompt", &text, fields.get("add_special_tokens")?.unwrap_or(true))?,
@@ -34,16 +33,15 @@ pub(super) async fn tokenize(State(app): State<Arc<App>>, body: Body) -> ApiResu
         let vocabulary = app.model().tokenizer.inner();
         let token_strs = (fields.get("return_token_strs")? == Some(true))
             .then(|| tokens.iter().map(|&id| vocabulary.id_to_token(id).unwrap_or_default()).collect());
-        let max_model_len = app.engine.info().max_model_len;
-        Ok(Json(Tokenized { count: tokens.len(), max_model_len, tokens, token_strs }).into_response())
+        held.json(&Tokenized { count: tokens.len(), max_model_len: app.max_model_len(), tokens, token_strs })
     })
     .await
 }
 
-pub(super) async fn detokenize(State(app): State<Arc<App>>, body: Body) -> ApiResult<Response> {
-    with_fields(app, body, |app, fields| {
-        let text = app.decode("tokens", &fields.require::<Vec<u32>>("tokens")?)?;
-        Ok(Json(json!({"prompt": text})).into_response())
+pub(super) async fn detokenize(State(app): State<Arc<App>>, request: Request) -> ApiResult<Response> {
+    with_fields(app, request, |app, fields, held| {
+        limits::ids_to_decode(app.max_model_len()).check("tokens", fields.items("tokens"))?;
+        held.json(&json!({"prompt": app.decode("tokens", &fields.require::<Vec<u32>>("tokens")?)?}))
     })
     .await
 }

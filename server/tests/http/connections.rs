@@ -1,22 +1,11 @@
-//! Clients that leave, stall or crowd in, and the metrics that show them.
-
-use std::io::{Read, Write};
-use std::net::TcpStream;
+//! Clients that leave or crowd in, and the metrics that show them.
 
 use rekindle_engine::TierSize;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::errors::check;
-use crate::harness::{CHAT, MODEL, TEXT, TestServer, chat, text};
-
-/// Sends a request and reads nothing.
-fn send(server: &TestServer, path: &str, body: &Value) -> TcpStream {
-    let body = body.to_string();
-    let mut socket = TcpStream::connect(server.address).unwrap();
-    write!(socket, "POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
-    socket
-}
+use crate::harness::{HELD, MODEL, TEXT, TestServer, text};
 
 #[test]
 fn a_client_that_leaves_aborts_all_its_choices() {
@@ -26,28 +15,14 @@ fn a_client_that_leaves_aborts_all_its_choices() {
     // The last case never writes a chunk, so a failed write cannot be what tells the server.
     for (stream, token) in [(false, "65"), (true, "65"), (true, "256")] {
         let request = text(json!({"stream": stream, "n": 2, "max_tokens": 250_000, "logit_bias": {token: 100}}));
-        let socket = send(&server, TEXT, &request);
+        let socket = server.send(TEXT, &request);
         server.wait_for_metric("vllm:num_requests_running", 2.0);
         drop(socket);
         server.wait_for_metric("vllm:num_requests_running", 0.0);
         server.wait_for_metric("vllm:kv_cache_usage_perc", 0.0);
+        server.wait_for_metric(HELD, 0.0);
     }
     assert_eq!(server.metric("vllm:request_success_total"), 0.0);
-}
-
-#[test]
-fn a_reader_that_stalls_holds_up_nobody_and_loses_nothing() {
-    // The long name makes the stream some 9 MB, which is more than a socket's buffers hold.
-    let server = TestServer::with(|_, config| config.served_model_names = vec!["m".repeat(20_000)]);
-    let fields = json!({"model": null, "stream": true, "n": 4, "max_tokens": 110, "logit_bias": {"65": 100}});
-    let mut stalled = send(&server, CHAT, &chat(fields));
-    server.wait_for_metric("vllm:request_success_total", 4.0);
-    server.post(TEXT, &text(json!({"model": null})));
-
-    let mut stream = String::new();
-    stalled.read_to_string(&mut stream).unwrap();
-    assert_eq!(stream.matches(r#""content":"A""#).count(), 440);
-    assert!(stream.ends_with("data: [DONE]\n\n"));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! A server on loopback, and a client for it.
 
 use std::fs;
-use std::net::SocketAddr;
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use rekindle_engine::{Engine, EngineConfig, TierSize};
@@ -15,9 +16,12 @@ use tokio::runtime::Runtime;
 pub const MODEL: &str = "dummy:tiny";
 pub const CHAT: &str = "/v1/chat/completions";
 pub const TEXT: &str = "/v1/completions";
+pub const HELD: &str = "rekindle:request_memory_bytes";
 pub const CONTEXT: usize = 2048;
 /// In the dummy tokenizer, each byte is its own id and the special tokens follow.
 pub const EOS: u32 = 258;
+/// Bounds every wait, so that a hang fails.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Has the markers of a model that thinks and calls tools, and Qwen3's switch.
 pub const THINKING_TEMPLATE: &str = "{# <tool_call> #}{{ messages[-1].content }}\
@@ -50,7 +54,7 @@ impl TestServer {
         let server = runtime.block_on(Server::bind(&config)).unwrap();
         let address = server.address();
         runtime.spawn(server.serve(Engine::start(&engine).unwrap(), std::future::pending()));
-        let client = Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap();
+        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
         Self { address, client, _runtime: runtime }
     }
 
@@ -75,6 +79,19 @@ impl TestServer {
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("http://{}{path}", self.address))
+    }
+
+    /// Sends a request and reads nothing. The reply ends with the connection.
+    pub fn send(&self, path: &str, body: &Value) -> TcpStream {
+        let body = body.to_string();
+        self.send_raw(&format!("POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()))
+    }
+
+    pub fn send_raw(&self, text: &str) -> TcpStream {
+        let mut socket = TcpStream::connect(self.address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.write_all(text.as_bytes()).unwrap();
+        socket
     }
 
     #[track_caller]
@@ -121,22 +138,27 @@ impl TestServer {
 
     #[track_caller]
     pub fn wait_for_metric(&self, name: &str, value: f64) {
-        for _ in 0..6000 {
-            if self.metric(name) == value {
-                return;
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        panic!("{name} is {}, and never became {value}", self.metric(name));
+        assert!(eventually(|| self.metric(name) == value), "{name} is {}, and never became {value}", self.metric(name));
     }
 
     #[track_caller]
-    fn post_for_text(&self, path: &str, body: &Value) -> String {
+    pub fn post_for_text(&self, path: &str, body: &Value) -> String {
         let response = self.request(Method::POST, path).json(body).send().unwrap();
         let (status, text) = (response.status(), response.text().unwrap());
         assert_eq!(status, 200, "{text} in reply to {body}");
         text
     }
+}
+
+/// Whether the condition comes to hold.
+pub fn eventually(condition: impl Fn() -> bool) -> bool {
+    let pause = Duration::from_millis(10);
+    (0..PATIENCE.div_duration_f32(pause) as usize).any(|_| {
+        condition() || {
+            std::thread::sleep(pause);
+            false
+        }
+    })
 }
 
 /// The request fields that make the model say these tokens, which are distinct and not in the prompt, in order.

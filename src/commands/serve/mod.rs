@@ -1,17 +1,27 @@
 //! `rekindle serve`
 
-use std::io;
-use std::process::ExitCode;
+mod signals;
 
-use anyhow::{Result, bail, ensure};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 use rekindle_engine::Engine;
 use rekindle_kvcache::Policies;
 use rekindle_server::{ApiKey, ReasoningFormat, Server, ServerConfig, ToolCallFormat};
-use tokio::sync::oneshot;
 
+use self::signals::Signals;
 use crate::engine_args::EngineArgs;
 
+const EXAMPLES: &str = "\
+Examples:
+  rekindle serve HuggingFaceTB/SmolLM2-135M-Instruct
+  rekindle serve Qwen/Qwen3-0.6B --port 8001 --api-key KEY --max-model-len 8192
+  rekindle serve ./my-checkpoint --kv-cache-memory-bytes 2GiB --kv-offloading-size 8 --eviction-policy ember
+  rekindle serve dummy:tiny";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     engine: EngineArgs,
@@ -40,6 +50,9 @@ struct HttpArgs {
     /// How the model marks its thinking: qwen3, deepseek_r1 or none [default: by the chat template]
     #[arg(long, value_name = "NAME")]
     reasoning_parser: Option<ReasoningFormat>,
+    /// How long the requests in flight may go on after SIGTERM or Ctrl-C; 0 ends them at once
+    #[arg(long, value_name = "SECONDS", default_value_t = ServerConfig::default().shutdown_timeout.as_secs())]
+    shutdown_timeout: u64,
     /// vLLM's switch for what is always on here
     #[arg(long, hide = true)]
     enable_prompt_tokens_details: bool,
@@ -60,47 +73,16 @@ pub fn run(Args { engine, http }: Args, policies: &Policies) -> Result<ExitCode>
         api_keys: http.api_key,
         tool_call_format: http.tool_call_parser,
         reasoning_format: http.reasoning_parser,
+        shutdown_timeout: Duration::from_secs(http.shutdown_timeout),
+        ..ServerConfig::default()
     };
 
+    let signals = Signals::catch(server_config.shutdown_timeout)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let server = runtime.block_on(Server::bind(&server_config))?;
-    // Signals are caught only after this, so that Ctrl-C still ends a download at once.
     let engine = Engine::start(&engine_config)?;
-    runtime.block_on(serve_until_stopped(server, engine))?;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// The first signal lets the requests in flight finish, and the second cuts them off.
-async fn serve_until_stopped(server: Server, engine: Engine) -> Result<()> {
-    let mut stop_signal = stop_signals()?;
+    let shutdown = signals.shutdown();
     eprintln!("listening on http://{}", server.address());
-    let (drain, draining) = oneshot::channel();
-    let second_signal = async {
-        stop_signal().await;
-        tracing::info!("finishing the requests in flight; signal again to exit at once");
-        _ = drain.send(());
-        stop_signal().await;
-    };
-    tokio::select! {
-        served = server.serve(engine, async { _ = draining.await }) => Ok(served?),
-        () = second_signal => bail!("stopped by a second signal, with requests in flight"),
-    }
-}
-
-/// A function that waits for the next Ctrl-C or SIGTERM.
-#[cfg(unix)]
-fn stop_signals() -> io::Result<impl AsyncFnMut()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move || {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signals() -> io::Result<impl AsyncFnMut()> {
-    Ok(async || _ = tokio::signal::ctrl_c().await)
+    runtime.block_on(server.serve(engine, shutdown))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,55 @@
+//! How much a reply holds. The bytes are estimates, for the budget of memory.
+
+use rekindle_engine::{Event, Request, TokenLogprobs};
+
+use super::writer::Form;
+use crate::error::ApiResult;
+use crate::limits;
+
+/// In the engine's queue, and once more if the reply returns the ids.
+const PROMPT_TOKEN_BYTES: usize = 8;
+/// In the engine, until the whole prompt is scored.
+const SCORE_BYTES: usize = 32;
+/// In a writer: a token's text, id and digest, or a logprob with its token spelled out.
+const ENTRY_BYTES: usize = 128;
+
+/// Refuses `n` choices for each prompt if they are sure to be too much. How long an answer gets is seldom known, so
+/// the rest is charged as it comes.
+pub(super) fn check(prompts: &[Request], n: usize, form: Form, context: usize, prompt_field: &str) -> ApiResult<()> {
+    let total = |of: &dyn Fn(&Request) -> usize| n * prompts.iter().map(of).sum::<usize>();
+    limits::PROMPT_TOKENS.check(prompt_field, total(&|request| request.prompt.len()))?;
+    let of_prompts = total(&prompt_logprobs);
+    limits::LOGPROBS.check("prompt_logprobs", of_prompts)?;
+    match form {
+        Form::Whole => limits::LOGPROBS.check("logprobs", of_prompts + total(&|one| least_logprobs(one, context))),
+        Form::Chunk => Ok(()),
+    }
+}
+
+/// What a choice holds from the moment that it is queued.
+pub(super) fn of_choice(request: &Request) -> usize {
+    let stop_bytes: usize = request.stop.strings.iter().map(String::len).sum();
+    PROMPT_TOKEN_BYTES * request.prompt.len() + SCORE_BYTES * prompt_logprobs(request) + stop_bytes
+}
+
+/// What a writer holds of an event until its reply is sent.
+pub(super) fn of_event(event: &Event) -> usize {
+    let entries = |position: &TokenLogprobs| 1 + position.top.len();
+    ENTRY_BYTES
+        * match event {
+            Event::Prompt(report) => report.logprobs.iter().flatten().map(entries).sum(),
+            Event::Token(token) => 1 + token.logprobs.as_ref().map_or(0, entries),
+            _ => 0,
+        }
+}
+
+fn prompt_logprobs(request: &Request) -> usize {
+    request.report.prompt_logprobs.map_or(0, |alternatives| request.prompt.len() * (alternatives + 1))
+}
+
+/// The logprobs of the shortest answer that the request allows.
+fn least_logprobs(Request { prompt, stop, report, .. }: &Request, context: usize) -> usize {
+    let never_stops = stop.ignore_eos && stop.strings.is_empty() && stop.token_ids.is_empty();
+    let tokens = if never_stops { stop.max_tokens.unwrap_or(usize::MAX) } else { stop.min_tokens };
+    report.logprobs.map_or(0, |alternatives| tokens.min(context.saturating_sub(prompt.len())) * (alternatives + 1))
+}
