@@ -48,6 +48,13 @@ def running(command: list[str], log: int = subprocess.DEVNULL) -> Iterator[subpr
 @contextmanager
 def serving(command: list[str]) -> Iterator[str]:
     """Runs a server that takes --host and --port, and gives its URL once it is healthy."""
+    with server_process(command) as (url, _):
+        yield url
+
+
+@contextmanager
+def server_process(command: list[str]) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """Like `serving`, and gives the process too."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -60,7 +67,7 @@ def serving(command: list[str]) -> Iterator[str]:
                 log.seek(0)
                 sys.exit(f"{command[0]} did not start:\n{log.read().decode(errors='replace')}")
             time.sleep(0.1)
-        yield url
+        yield url, server
 
 
 def healthy(url: str) -> bool:
@@ -69,3 +76,9 @@ def healthy(url: str) -> bool:
             return True
     except OSError:
         return False
+
+
+def memory_mib(process: subprocess.Popen[bytes], figure: str) -> float:
+    """A figure from Linux's status of a process: VmRSS is its resident memory, and VmHWM the peak of that."""
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
+    return int(status[figure].split()[0]) / 1024
