@@ -16,7 +16,9 @@ pub use memory::{Disjoint, Mapping};
 pub(crate) use simd::vectorized;
 pub use simd::{Isa, LANES, Simd};
 pub use threads::Threads;
-pub use tile::{TILE_ROWS, accumulate};
+pub use tile::{Line, TILE_ROWS, accumulate, accumulate_part};
+
+use std::sync::Mutex;
 
 use crate::Result;
 
@@ -25,11 +27,13 @@ pub struct Cpu {
     pub isa: Isa,
     pub threads: Threads,
     pub weights: Arena,
+    /// Where a matmul arranges its rows in tiles. It is kept, since fresh pages would cost more than the arranging.
+    pub tiles: Mutex<Vec<Line>>,
 }
 
 impl Cpu {
     pub fn new(isa: Isa, threads: usize) -> Result<Self> {
-        Ok(Self { isa, threads: Threads::new(threads)?, weights: Arena::default() })
+        Ok(Self { isa, threads: Threads::new(threads)?, weights: Arena::default(), tiles: Mutex::default() })
     }
 
     /// Calls `task` with the index and the contents of each row. A few rows stay on the calling thread.

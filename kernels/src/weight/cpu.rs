@@ -1,6 +1,6 @@
 //! The CPU's layout: panels of 16 outputs, `[panel][input][16]`.
 //!
-//! Panels come in pairs, padded with zeros. A gated weight's pair is 16 outputs of the gate and the same 16 of the layer
+//! Panels come in pairs, and inputs in sixteens, both padded with zeros. A gated weight's pair is 16 outputs of the gate and the same 16 of the layer
 //! that it gates.
 
 use std::array::from_fn;
@@ -13,9 +13,9 @@ use crate::cpu::{Bf16Group, Cpu, F16Group, Group, LANES, Region, Simd, vectorize
 
 #[derive(Clone, Copy)]
 pub enum PanelFormat {
-    /// A [`Bf16Group`] for each input.
+    /// 16 of [`Bf16Group`] for each 16 inputs.
     Bf16,
-    /// An [`F16Group`] for each input.
+    /// 16 of [`F16Group`] for each 16 inputs.
     F16,
     /// An [`Int8Run`] for each 32 inputs.
     Int8,
@@ -46,9 +46,9 @@ impl Panels {
         match quantization {
             Some(Quantization::Int8) => source.pack(PanelFormat::Int8, inputs.div_ceil(RUN), fill_runs),
             None if parts.iter().all(|part| matches!(part.values, Values::F16(_))) => {
-                source.pack(PanelFormat::F16, inputs, fill_groups::<F16Group>)
+                source.pack(PanelFormat::F16, inputs.div_ceil(LANES), fill_groups::<F16Group>)
             }
-            None => source.pack(PanelFormat::Bf16, inputs, fill_groups::<Bf16Group>),
+            None => source.pack(PanelFormat::Bf16, inputs.div_ceil(LANES), fill_groups::<Bf16Group>),
         }
     }
 
@@ -107,10 +107,10 @@ impl Source<'_> {
     }
 }
 
-fn fill_groups<G: Group>(cpu: &Cpu, rows: &[f32], panel: &mut [G]) {
-    let inputs = panel.len();
+fn fill_groups<G: Group>(cpu: &Cpu, rows: &[f32], panel: &mut [[G; LANES]]) {
+    let inputs = rows.len() / LANES;
     vectorized!(cpu.isa, |s| {
-        for (k, group) in panel.iter_mut().enumerate() {
+        for (k, group) in panel.as_flattened_mut()[..inputs].iter_mut().enumerate() {
             *group = G::narrow(s, s.load(&from_fn(|lane| rows[lane * inputs + k])));
         }
     })

@@ -1,5 +1,6 @@
 //! AVX2 with FMA and F16C: a vector is two registers.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -147,6 +148,19 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn to_floats(self, integers: Self::Integers) -> Vector {
         both!(|i| _mm256_cvtepi32_ps(integers[i]))
+    }
+
+    #[inline(always)]
+    fn in_order(self, vector: Vector) -> Vector {
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn through_registers([mut low, mut high]: Vector) -> Vector {
+            // SAFETY: it holds no instruction.
+            unsafe { asm!("/* {} {} */", inout(ymm_reg) low, inout(ymm_reg) high, options(nostack, preserves_flags)) };
+            [low, high]
+        }
+        // SAFETY: `detect` found the feature.
+        unsafe { through_registers(vector) }
     }
 
     #[inline(always)]

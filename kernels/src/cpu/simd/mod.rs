@@ -59,6 +59,13 @@ pub trait Simd: Copy + Send + Sync {
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
 
+    /// Returns `vector`, and keeps the compiler from moving its arithmetic, or any load, across this point. An unrolled
+    /// loop that fills the registers needs that, or its steps are interleaved and spill.
+    #[inline(always)]
+    fn in_order(self, vector: Self::Vector) -> Self::Vector {
+        vector
+    }
+
     /// The sum of the lanes, by one fixed tree.
     #[inline(always)]
     fn sum(self, vector: Self::Vector) -> f32 {

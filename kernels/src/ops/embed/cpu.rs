@@ -18,7 +18,7 @@ pub fn run(op: &Embed, panels: &Panels, out: &mut [f32]) {
 
 #[inline(always)]
 fn gather<S: Simd, G: Group>(s: S, panels: &Panels, token: usize, out: &mut [f32]) {
-    for (out, group) in out.iter_mut().zip(panels.panel::<G>(token / LANES)) {
+    for (out, group) in out.iter_mut().zip(panels.panel::<[G; LANES]>(token / LANES).as_flattened()) {
         *out = s.store(group.widen(s))[token % LANES];
     }
 }

@@ -4,11 +4,12 @@
 //! by itself, and the splits are folded from left to right. A task either streams through all of its queries' splits,
 //! or computes one split that is folded later; both call the same two functions, so the choice changes no bit.
 
-mod split;
+mod queries;
+mod tile;
 
 use std::cmp::Reverse;
 
-use split::Queries;
+use queries::Queries;
 
 use super::Attention;
 use crate::cpu::{Cpu, Disjoint};
@@ -52,8 +53,9 @@ fn units<'a>(op: &'a Attention, pages: &'a Pages, qkv: &'a [f32]) -> Vec<Queries
 /// Computes a unit on this thread.
 fn stream(cpu: &Cpu, unit: &Queries, out: &Disjoint<f32>) {
     let (mut total, mut part) = (unit.empty_state(), vec![0.0; unit.state_len()]);
+    let tiles = unit.tiles();
     for split in 0..unit.splits() {
-        unit.attend(cpu.isa, split, &mut part);
+        unit.attend(cpu.isa, &tiles, split, &mut part);
         unit.fold(cpu.isa, split, &mut total, &part);
     }
     // SAFETY: no two units have the same row and head.
@@ -64,13 +66,14 @@ fn stream(cpu: &Cpu, unit: &Queries, out: &Disjoint<f32>) {
 fn spread(cpu: &Cpu, units: &[&Queries], out: &Disjoint<f32>) {
     let Some(stride) = units.iter().map(|unit| unit.state_len()).max() else { return };
     let mut totals: Vec<_> = units.iter().map(|unit| unit.empty_state()).collect();
+    let tiles: Vec<_> = units.iter().map(|unit| unit.tiles()).collect();
     let tasks: Vec<_> = (0..units.len()).flat_map(|u| (0..units[u].splits()).map(move |split| (u, split))).collect();
     let at_once = (WAITING_FLOATS / stride).max(4 * cpu.threads.count()).min(tasks.len());
     let mut parts = vec![0.0; at_once * stride];
     for tasks in tasks.chunks(at_once) {
         cpu.threads.for_each_chunk(&mut parts[..tasks.len() * stride], stride, |task, part| {
             let (u, split) = tasks[task];
-            units[u].attend(cpu.isa, split, part);
+            units[u].attend(cpu.isa, &tiles[u], split, part);
         });
         for (&(u, split), part) in tasks.iter().zip(parts.chunks(stride)) {
             units[u].fold(cpu.isa, split, &mut totals[u], part);

@@ -57,14 +57,19 @@ impl<'a> Int8<'a> {
 
 impl Product for Int8<'_> {
     #[inline(always)]
-    fn sums<S: Simd, const R: usize, const P: usize>(&self, s: S, first: usize, panels: [usize; P]) -> Sums<S, R, P> {
+    fn sums<S: Simd, const R: usize, const P: usize, const COLD: bool>(
+        &self,
+        s: S,
+        first: usize,
+        panels: [usize; P],
+    ) -> Sums<S, R, P> {
         let rows: [_; R] = from_fn(|r| &self.x[(first + r) * self.runs..][..self.runs]);
         let panels = panels.map(|index| &self.panels.panel::<Int8Run>(index)[..self.runs]);
         let mut sums = [[s.splat(0.0); P]; R];
         for run in 0..self.runs {
             let x: [_; R] = from_fn(|r| &rows[r][run]);
             let weights: [_; P] = from_fn(|p| &panels[p][run]);
-            let exact = exact_sums(s, x, weights);
+            let exact = exact_sums::<S, R, P, COLD>(s, x, weights);
             for p in 0..P {
                 let scales = weights[p].scales.widen(s);
                 for r in 0..R {
@@ -78,7 +83,7 @@ impl Product for Int8<'_> {
 
 /// 32 products of 8 and 16 bits cannot overflow 32.
 #[inline(always)]
-fn exact_sums<S: Simd, const R: usize, const P: usize>(
+fn exact_sums<S: Simd, const R: usize, const P: usize, const COLD: bool>(
     s: S,
     x: [&Activations; R],
     weights: [&Int8Run; P],
@@ -87,7 +92,9 @@ fn exact_sums<S: Simd, const R: usize, const P: usize>(
     for index in 0..RUN / 2 {
         for (p, weights) in weights.iter().enumerate() {
             let pairs = &weights.integers[index];
-            s.prefetch(pairs.as_ptr().cast::<u8>().wrapping_add(prefetch_distance(P)));
+            if COLD {
+                s.prefetch(pairs.as_ptr().cast::<u8>().wrapping_add(prefetch_distance(P)));
+            }
             let pairs = s.load_pairs(pairs);
             for r in 0..R {
                 sums[r][p] = s.add_products(sums[r][p], pairs, x[r].integers.as_chunks().0[index]);

@@ -25,19 +25,26 @@ const fn prefetch_distance(panels: usize) -> usize {
 
 /// The arithmetic for one format of weights.
 trait Product: Sync {
-    /// The sums of rows `first..first + R` with each of these panels.
-    fn sums<S: Simd, const R: usize, const P: usize>(&self, s: S, first: usize, panels: [usize; P]) -> Sums<S, R, P>;
+    /// The sums of the tile of `R` rows that starts at `first`, with each of these panels.
+    ///
+    /// `COLD` panels are not yet in the cache, and are prefetched. For the others that would cost a tenth of the speed.
+    fn sums<S: Simd, const R: usize, const P: usize, const COLD: bool>(
+        &self,
+        s: S,
+        first: usize,
+        panels: [usize; P],
+    ) -> Sums<S, R, P>;
 }
 
 type Sums<S, const R: usize, const P: usize> = [[<S as Simd>::Vector; P]; R];
 
 pub fn run(op: &Matmul, panels: &Panels, out: &mut [f32], x: &[f32]) {
-    let inputs = op.weight.inputs();
+    let (cpu, inputs) = (op.backend.cpu(), op.weight.inputs());
     let job = Job { op, panels, out: Disjoint::new(out) };
     match panels.format {
-        PanelFormat::Bf16 => job.run(&Float::<Bf16Group>::new(panels, x, inputs)),
-        PanelFormat::F16 => job.run(&Float::<F16Group>::new(panels, x, inputs)),
-        PanelFormat::Int8 => job.run(&Int8::new(op.backend.cpu(), panels, x, inputs)),
+        PanelFormat::Bf16 => job.run(&Float::<Bf16Group>::new(cpu, panels, x, inputs)),
+        PanelFormat::F16 => job.run(&Float::<F16Group>::new(cpu, panels, x, inputs)),
+        PanelFormat::Int8 => job.run(&Int8::new(cpu, panels, x, inputs)),
     }
 }
 
@@ -73,7 +80,7 @@ impl Job<'_> {
     /// One task: the only row times `P` panels.
     #[inline(always)]
     fn lone_row<S: Simd, const P: usize>(&self, s: S, product: &impl Product, first_pair: usize) {
-        let [sums] = product.sums::<S, 1, P>(s, 0, std::array::from_fn(|p| 2 * first_pair + p));
+        let [sums] = product.sums::<S, 1, P, true>(s, 0, std::array::from_fn(|p| 2 * first_pair + p));
         for (pair, &sums) in (first_pair..).zip(sums.as_chunks().0) {
             self.finish(s, 0, pair, sums);
         }
@@ -85,12 +92,13 @@ impl Job<'_> {
         for first in rows.clone().step_by(TILE_ROWS) {
             let mut sums = [[s.splat(0.0); 2]; TILE_ROWS];
             match rows.end - first {
-                1 => tile::<S, 1>(s, product, first, pair, &mut sums),
-                2 => tile::<S, 2>(s, product, first, pair, &mut sums),
-                3 => tile::<S, 3>(s, product, first, pair, &mut sums),
-                4 => tile::<S, 4>(s, product, first, pair, &mut sums),
-                5 => tile::<S, 5>(s, product, first, pair, &mut sums),
-                _ => tile::<S, TILE_ROWS>(s, product, first, pair, &mut sums),
+                1 => tile::<S, 1, true>(s, product, first, pair, &mut sums),
+                2 => tile::<S, 2, true>(s, product, first, pair, &mut sums),
+                3 => tile::<S, 3, true>(s, product, first, pair, &mut sums),
+                4 => tile::<S, 4, true>(s, product, first, pair, &mut sums),
+                5 => tile::<S, 5, true>(s, product, first, pair, &mut sums),
+                _ if first == rows.start => tile::<S, TILE_ROWS, true>(s, product, first, pair, &mut sums),
+                _ => tile::<S, TILE_ROWS, false>(s, product, first, pair, &mut sums),
             }
             for (row, &sums) in (first..rows.end).zip(&sums) {
                 self.finish(s, row, pair, sums);
@@ -131,7 +139,7 @@ impl Job<'_> {
 
 /// Sets the first `R` rows of `sums`.
 #[inline(always)]
-fn tile<S: Simd, const R: usize>(
+fn tile<S: Simd, const R: usize, const COLD: bool>(
     s: S,
     product: &impl Product,
     first: usize,
@@ -140,10 +148,10 @@ fn tile<S: Simd, const R: usize>(
 ) {
     if R <= 2 {
         // So few rows need both panels at once to keep the multipliers busy.
-        sums[..R].copy_from_slice(&product.sums::<S, R, 2>(s, first, [2 * pair, 2 * pair + 1]));
+        sums[..R].copy_from_slice(&product.sums::<S, R, 2, COLD>(s, first, [2 * pair, 2 * pair + 1]));
     } else {
         for side in 0..2 {
-            for (sums, [sum]) in sums.iter_mut().zip(product.sums::<S, R, 1>(s, first, [2 * pair + side])) {
+            for (sums, [sum]) in sums.iter_mut().zip(product.sums::<S, R, 1, COLD>(s, first, [2 * pair + side])) {
                 sums[side] = sum;
             }
         }
