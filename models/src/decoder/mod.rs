@@ -43,6 +43,13 @@ pub enum Prediction<'a> {
     Logits(&'a [f32]),
 }
 
+/// How much of the last layer a step needs. A chunk from the middle of a prompt predicts nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wanted {
+    KeysAndValues,
+    Output,
+}
+
 /// A model's weights on a device, with the buffers for one step. All state between steps is in the [`KvPool`].
 pub struct Decoder {
     backend: Backend,
@@ -104,7 +111,10 @@ impl Decoder {
     ) -> Result<()> {
         self.batch.load(chunks)?;
         ops::embed(&self.batch, &self.buffers.residual, &self.parameters.embedding)?;
-        self.batch.replay(pool, || self.forward(pool))?;
+        if readouts.is_empty() {
+            return Ok(self.forward(pool, Wanted::KeysAndValues)?);
+        }
+        self.batch.replay(pool, || self.forward(pool, Wanted::Output))?;
         for (group, readouts) in readouts.chunks(HEAD_ROWS).enumerate() {
             self.predict(readouts, |predictions| sink(group * HEAD_ROWS, predictions))?;
         }
@@ -112,7 +122,7 @@ impl Decoder {
     }
 
     /// Takes the embeddings through every layer. It only queues ops, so that a GPU can replay it as a graph.
-    fn forward(&self, pool: &KvPool) -> rekindle_kernels::Result<()> {
+    fn forward(&self, pool: &KvPool, wanted: Wanted) -> rekindle_kernels::Result<()> {
         let Self { backend, parameters, batch, .. } = self;
         let Buffers { residual, normed, rotations, qkv, attended, gated, .. } = &self.buffers;
         let (rows, epsilon) = (batch.rows(), parameters.norm_epsilon);
@@ -121,6 +131,9 @@ impl Decoder {
             ops::rms_norm(batch, normed, residual, &layer.attention_norm, epsilon)?;
             ops::matmul(backend, qkv, normed, &layer.qkv, rows)?;
             ops::rope_and_store(batch, qkv, rotations, layer.qk_norm.as_ref(), pool, index)?;
+            if wanted == Wanted::KeysAndValues && index + 1 == parameters.layers.len() {
+                break;
+            }
             ops::attention(batch, attended, qkv, pool, index)?;
             ops::matmul_add(backend, residual, attended, &layer.output, rows)?;
 
