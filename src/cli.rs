@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stderr};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use rekindle_kvcache::Policies;
 use tracing_subscriber::EnvFilter;
 
@@ -40,6 +40,8 @@ enum Command {
     Trace(commands::trace::Args),
     /// Compare policies over matched seeds, live or in virtual time
     Study(commands::study::Args),
+    /// Print a shell's completion script
+    Completions(commands::completions::Args),
 }
 
 /// Runs the subcommand that the process's arguments name. Wherever a policy is named, it is one of `policies`.
@@ -53,6 +55,7 @@ pub fn run_command_line(policies: &Policies) -> ExitCode {
         Command::Bench(args) => commands::bench::run(args, policies),
         Command::Trace(args) => commands::trace::run(args, policies),
         Command::Study(args) => commands::study::run(args, policies),
+        Command::Completions(args) => commands::completions::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -2,6 +2,7 @@
 
 pub mod bench;
 pub mod check;
+pub mod completions;
 mod output;
 pub mod probe;
 pub mod serve;
