@@ -1,16 +1,17 @@
-//! All of `rekindle`, with one more eviction policy: LRU, in which a block that has been reused seems younger.
+//! All of `rekindle`, with two more policies. `seasoned` evicts as LRU does, but a block that has been reused seems
+//! younger. `eager` restores a request's blocks as soon as it arrives.
 //!
 //! ```text
 //! cargo build --release --example custom_policy
 //! target/release/examples/custom_policy trace replay TRACE --policy lru,seasoned,belady
-//! target/release/examples/custom_policy serve --eviction-policy seasoned
+//! target/release/examples/custom_policy serve --eviction-policy seasoned --prefetch-policy eager
 //! ```
 
 use std::collections::HashSet;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use rekindle::policy::{Block, BlockKey, EvictionPolicy, Policies, Ranking};
+use rekindle::policy::{Block, BlockKey, EvictionPolicy, Fetcher, Policies, PrefetchPolicy, Ranking, Visit};
 
 #[derive(Default)]
 struct Seasoned {
@@ -43,8 +44,19 @@ impl EvictionPolicy for Seasoned {
     }
 }
 
+struct Eager;
+
+impl PrefetchPolicy for Eager {
+    fn on_arrival(&mut self, request: &Visit<'_>, cache: &mut Fetcher<'_>) {
+        if cache.lookup(request.keys).host > 0 {
+            cache.fetch(request.keys);
+        }
+    }
+}
+
 fn main() -> ExitCode {
     let mut policies = Policies::default();
     policies.register_eviction("seasoned", |blocks| Seasoned { head_start: 4 * blocks as u64, ..Seasoned::default() });
+    policies.register_prefetch("eager", || Eager);
     rekindle::run_command_line(&policies)
 }

@@ -6,15 +6,18 @@
 //! - The [`policy`] traits. A program that registers a policy and calls [`run_command_line`] is all of `rekindle`, with
 //!   that policy too.
 
+#![warn(missing_docs)]
+
 mod cli;
 mod commands;
 mod engine_args;
+mod in_process;
 
 pub use cli::run_command_line;
+pub use in_process::{Engine, Error, Generation};
 pub use rekindle_engine::{
-    CachedTokens, Engine, EngineConfig, EngineError, EngineInfo, Event, Finish, Generation, Grammar, GrammarError,
-    LogitsDigest, Logprob, Pattern, PromptReport, ReportOptions, Request, RequestError, Sampling, StartError,
-    StopRules, TierSize, Token, TokenLogprobs,
+    CachedTokens, Event, Finish, LogitsDigest, Logprob, PromptReport, ReportOptions, Request, Sampling, StopRules,
+    Token, TokenLogprobs,
 };
 
 /// What it takes to write an eviction or a prefetch policy, and to register it by name.

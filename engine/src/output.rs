@@ -93,6 +93,7 @@ pub enum Finish {
     /// It reached `max_tokens` or the end of the context.
     Length,
     /// Its grammar proved too complex to follow further, so the text is incomplete.
+    #[doc(hidden)]
     GrammarFailed(GrammarError),
 }
 

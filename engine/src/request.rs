@@ -16,6 +16,7 @@ pub struct Request {
     pub sampling: Sampling,
     /// Holds the output to a pattern. Once that is complete, only end-of-sequence tokens follow, for as long as
     /// `min_tokens` or `ignore_eos` keeps the output going.
+    #[doc(hidden)] // Only the server compiles grammars, so they are no part of the public API.
     pub grammar: Option<Grammar>,
     /// When generation ends.
     pub stop: StopRules,

@@ -211,8 +211,8 @@ fn a_user_s_policy_works_in_every_command() {
         let hits = column(&study["seed_runs"][0]["rows"], "device_hit_tokens");
         assert_ne!(hits[0], hits[1]);
     }
-    let bench =
-        json("bench agents dummy:tiny --eviction-policy seasoned --duration 0.1 --gap 0 --role-tokens 64".into());
+    let policies = "--eviction-policy seasoned --prefetch-policy eager";
+    let bench = json(format!("bench agents dummy:tiny {policies} --duration 0.1 --gap 0 --role-tokens 64"));
     assert_eq!(bench["engine"]["eviction_policy"], "seasoned");
     let serve = example("custom_policy", "serve dummy:tiny --port 0 --eviction-policy unknown");
     assert!(String::from_utf8_lossy(&serve.stderr).contains("s3-fifo, seasoned"));
