@@ -1,11 +1,12 @@
 //! Rekindle's laboratory: probes, benchmarks and studies, and the reports that they write.
 //!
-//! A [`workload`] says what is asked and when, and knows no transport. The [`driver`] plays one through the
-//! [`client`] against a [`target`]: an engine of our own, or any OpenAI-compatible server. A [`probe`] or a [`bench`](mod@bench)
-//! is a workload plus a verdict, and a [`report`] shows it as text or as one self-contained page.
+//! A [`workload`] says what is asked and when, and knows no transport. The driver plays one through the
+//! [`client`] against a [`target`]: an engine of our own, or any OpenAI-compatible servers. A [`probe`] or a
+//! [`bench`](mod@bench) is a workload plus a verdict. A [`study`] plays one under several policies, live or in virtual
+//! time, and a [`trace`] is recorded traffic. A [`report`] shows any of them as text or as one self-contained page.
 //!
 //! Invariants:
-//! - Every request goes through HTTP, also to an engine in this process.
+//! - Every live request goes through HTTP, also to an engine in this process.
 //! - A seed fixes a workload's lengths and times, and a nonce fixes its tokens.
 //! - A request that should be cold is checked to have been, and a condition counts only if it was seen to occur.
 //! - A failure is an error or is counted as one. It is never a mismatch, and never dropped.
@@ -13,7 +14,7 @@
 
 pub mod bench;
 pub mod client;
-pub mod driver;
+mod driver;
 mod error;
 mod flags;
 mod footprint;
@@ -37,7 +38,6 @@ pub use footprint::kv_layout;
 pub use interrupt::Interrupt;
 pub use progress::Progress;
 pub use quantile::{Percentiles, quantile};
-pub use routing::Routing;
 
 /// What a command found. It serializes as the command's JSON.
 pub trait Findings: serde::Serialize {

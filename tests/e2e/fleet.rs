@@ -85,6 +85,7 @@ fn injections_reach_the_worker_that_they_name_and_must_be_cold() {
     let prompts = metrics.lines().find(|line| line.starts_with("vllm:prompt_tokens_total")).unwrap();
     assert!(prompts.ends_with(" 1608"), "two of each size, and 8 tokens to wake it: {prompts}");
     assert_eq!(verdict(&probe, "inconclusive", "was cached")["control_clean"], Value::Null);
+    refused(&format!("{probe} --url {}/v1", servers[0].url), "twice");
     refused(&format!("{probe} --rate 0"), "--rate must be");
 }
 

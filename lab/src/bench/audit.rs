@@ -186,11 +186,21 @@ mod tests {
     }
 
     #[test]
+    fn a_file_reads_the_same_however_a_spreadsheet_saved_it() {
+        let csv = first_rounds("", &["4", "0.06", "16", "40"]);
+        for saved in [csv.replace(',', ";"), csv.replace(',', "\t"), csv.to_uppercase(), csv + ",,,\n  \n"] {
+            assert_eq!(flagged_users(&saved).unwrap(), [2], "{saved}");
+        }
+    }
+
+    #[test]
     fn a_bad_file_is_refused_with_its_line() {
         let header = "prompt_tokens,user_id,question_id,ttft\n";
         let cases = [
             ("a,b\n1,2\n".to_owned(), "no column prompt_tokens"),
-            (format!("{header}1,1,1,1\n1,1,1,soon\n"), "line: 3"),
+            (format!("{header}1,1,1,1\n1,1,1,soon\n"), "line 3: ttft is \"soon\""),
+            (format!("{header}1,1,1,1,5\n"), "line 2: it has 5 cells"),
+            (format!("{}1;1;1;1,5\n", header.replace(',', ";")), "line 2: ttft is \"1,5\""),
             (format!("{header}NaN,1,1,1\n"), "line 2"),
         ];
         for (csv, expected) in cases {

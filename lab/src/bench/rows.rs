@@ -3,10 +3,14 @@
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
+use csv::{Position, ReaderBuilder, StringRecord, Trim};
+use serde::Serialize;
 
 use crate::LabError;
 use crate::driver::Played;
+use crate::input::TextFile;
+
+const NEEDED_COLUMNS: [&str; 4] = ["prompt_tokens", "ttft", "user_id", "question_id"];
 
 /// Times are in seconds. What a failed request lacks, and what a server did not report, is empty.
 #[derive(Debug, Clone, Serialize)]
@@ -28,7 +32,7 @@ pub(super) struct Row {
 }
 
 /// The columns that an audit reads. Other tools write whole numbers as floats.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone)]
 pub(super) struct Sample {
     pub prompt_tokens: f64,
     pub ttft: Option<f64>,
@@ -84,24 +88,45 @@ pub(super) fn write(path: &Path, rows: &[Row]) -> Result<(), LabError> {
 }
 
 pub(super) fn read(path: &Path) -> Result<Vec<Sample>, LabError> {
-    let invalid = |error: csv::Error| LabError::file(path, error);
-    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_path(path).map_err(invalid)?;
-    let header = reader.headers().map_err(invalid)?.clone();
-    let mut needed = ["prompt_tokens", "ttft", "user_id", "question_id"].into_iter();
-    if let Some(missing) = needed.find(|&name| !header.iter().any(|column| column == name)) {
-        return Err(LabError::file(path, format!("line 1 has no column {missing}, so this is not a multi-round CSV")));
+    let file = TextFile::read(path)?;
+    // Spreadsheets also save with semicolons or tabs, and no column's name holds one.
+    let delimiter = file.text.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+    let mut format = ReaderBuilder::new();
+    format.delimiter(delimiter).trim(Trim::All).flexible(true).has_headers(false);
+    let records: Result<Vec<_>, _> = format.from_reader(file.text.as_bytes()).into_records().collect();
+    let records = records.map_err(|error| LabError::file(path, error))?;
+    let mut filled = records.iter().filter(|record| record.iter().any(|cell| !cell.is_empty()));
+    let header: Vec<_> = filled.next().into_iter().flatten().map(str::to_lowercase).collect();
+    if let Some(missing) = NEEDED_COLUMNS.iter().find(|&name| !header.iter().any(|column| column == name)) {
+        return Err(LabError::file(path, format!("its first row has no column {missing}, as a multi-round CSV does")));
     }
-    let samples = reader.records().map(|record| {
-        let record = record.map_err(invalid)?;
-        let sample: Sample = record.deserialize(Some(&header)).map_err(invalid)?;
-        let mut numbers = [Some(sample.prompt_tokens), sample.ttft, sample.cached_tokens, sample.reusable_tokens]
-            .into_iter()
-            .flatten();
-        if numbers.all(|number| number.is_finite() && number >= 0.0) {
-            return Ok(sample);
+    let line = |record: &StringRecord| record.position().map_or(0, Position::line) as usize;
+    filled.map(|record| Sample::read(&header, record).map_err(|reason| file.error(line(record), reason))).collect()
+}
+
+impl Sample {
+    fn read(header: &[String], record: &StringRecord) -> Result<Self, String> {
+        if record.len() != header.len() {
+            return Err(format!("it has {} cells, and the header has {}", record.len(), header.len()));
         }
-        let line = record.position().map_or(0, csv::Position::line);
-        Err(LabError::file(path, format!("line {line} has a length or a time that is negative or not finite")))
-    });
-    samples.collect()
+        let optional = |name: &str| {
+            let cell = header.iter().zip(record).find(|(column, cell)| *column == name && !cell.is_empty());
+            let number = |(_, cell): (_, &str)| {
+                let number = cell.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+                number.ok_or_else(|| {
+                    format!("{name} is {cell:?}; it must be a number of 0 or more, such as 1500 or 0.25")
+                })
+            };
+            cell.map(number).transpose()
+        };
+        let needed = |name: &str| optional(name)?.ok_or_else(|| format!("{name} is empty"));
+        Ok(Self {
+            prompt_tokens: needed("prompt_tokens")?,
+            ttft: optional("ttft")?,
+            user_id: needed("user_id")?,
+            question_id: needed("question_id")?,
+            cached_tokens: optional("cached_tokens")?,
+            reusable_tokens: optional("reusable_tokens")?,
+        })
+    }
 }

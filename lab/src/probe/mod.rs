@@ -13,9 +13,9 @@ pub use interference::Interference;
 pub use revisit::Revisit;
 pub use stream::Stream;
 
-use crate::flags;
 use crate::report::{Report, Tone};
 use crate::target::Size;
+use crate::{LabError, flags};
 
 /// What a probe concluded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -67,6 +67,15 @@ impl Verdict {
 }
 
 impl Judgement {
+    /// A mismatch stands, whatever went wrong after it. Any other verdict needs a probe that ran to its end.
+    fn despite(self, ended: Result<(), LabError>) -> Result<Self, LabError> {
+        match ended {
+            Err(error) if self.verdict == Verdict::Violated => tracing::warn!("stopped early: {error}"),
+            ended => ended?,
+        }
+        Ok(self)
+    }
+
     fn conclude(&self, report: &mut Report) {
         let (tone, word) = match self.verdict {
             Verdict::Holds => (Tone::Good, "holds"),

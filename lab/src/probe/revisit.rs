@@ -110,11 +110,7 @@ impl Revisit {
         let mut run = Run { probe: self, client, detail, log, first_answers: Vec::new(), visits: Vec::new() };
         let ended = run.visit_all(&documents).await;
         let Run { first_answers, visits, .. } = run;
-        let judgement = judge(&visits);
-        // A mismatch stands, whatever went wrong after it.
-        if judgement.verdict != Verdict::Violated {
-            ended?;
-        }
+        let judgement = judge(&visits).despite(ended)?;
         let evidence = first_answers.iter().map(Evidence::of).min().unwrap_or(Evidence::Text);
         Ok(Outcome { judgement, setup: session.stop().await, evidence, sizes, requests: visits })
     }

@@ -11,7 +11,7 @@ use std::fmt;
 pub use plot::{Interval, Mark, Plot};
 pub use scale::Axis;
 pub use table::Table;
-pub use tiers::{occupancy, ttft_by_tier, ttft_over_time};
+pub(crate) use tiers::{occupancy, ttft_by_tier, ttft_over_time};
 
 /// What a run found, and what is needed to repeat it. It prints as text, without its plots.
 #[derive(Debug, Clone)]

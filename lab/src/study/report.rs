@@ -29,13 +29,13 @@ const CACHE_COLUMNS: [Column; 9] = [
 pub(super) fn facts(study: &Study) -> Vec<(&'static str, String)> {
     let (engine, seeds) = (&study.engine, &study.seeds);
     let caveat = if study.fixed.is_some() { "; they only shift the arrivals of one workload" } else { "" };
+    let each = if study.workers > 1 { format!(", on each of {} workers", count(study.workers)) } else { String::new() };
     let mut facts = vec![
         ("Study file", study.file.clone()),
         ("Model", engine.model.clone()),
-        ("Workers", count(study.workers)),
         (
-            "Tiers of each",
-            format!("{} device blocks, {} host blocks", count(engine.device_blocks), count(engine.host_blocks)),
+            "Tiers",
+            format!("{} device blocks, {} host blocks{each}", count(engine.device_blocks), count(engine.host_blocks)),
         ),
         ("Seeds", format!("{} to {}{caveat}", seeds[0], seeds[seeds.len() - 1])),
     ];

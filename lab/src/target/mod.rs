@@ -7,7 +7,9 @@ mod own;
 mod prompts;
 mod setup;
 
-use rekindle_engine::Engine;
+use std::collections::HashSet;
+
+use rekindle_engine::{Engine, EngineConfig};
 
 pub use own::{Hosted, LaunchError, Launcher, Own, Pools};
 pub use prompts::Size;
@@ -55,6 +57,14 @@ impl Target {
     pub async fn remote(urls: &[String], access: &Access, nonce: Nonce, seed: u64) -> Result<Self, LabError> {
         require(!urls.is_empty(), "name a server with --url")?;
         let clients = futures::future::try_join_all(urls.iter().map(|url| Client::connect(url, access))).await?;
+        let mut distinct = HashSet::new();
+        for client in &clients {
+            let (url, model, first) = (client.url(), client.model(), clients[0].model());
+            require(distinct.insert(url.clone()), format!("--url names {url} twice; each worker needs its own"))?;
+            if model != first {
+                tracing::warn!("{url} serves {model:?} and the first worker {first:?}, whose tokens all prompts use");
+            }
+        }
         Ok(Self { servers: Servers::Remote(clients), nonce, seed })
     }
 
@@ -130,7 +140,7 @@ impl Target {
     }
 
     /// Starts `own` with exactly this configuration.
-    pub async fn host(&self, own: &Own, config: &rekindle_engine::EngineConfig) -> Result<Session, LabError> {
+    pub async fn host(&self, own: &Own, config: &EngineConfig) -> Result<Session, LabError> {
         let (engine, hosted) = own.launch(config).await?;
         let clients = vec![Client::connect(&format!("http://{}", hosted.address), &Access::default()).await?];
         let setup = Setup::new(self, &clients, Some((config, engine.info())));

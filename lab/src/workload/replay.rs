@@ -3,16 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Conversation, FreshSegments, Segment, SegmentId, Turn, Workload, require_positive};
 use crate::LabError;
 use crate::error::require;
 use crate::trace::{Trace, TraceRequest};
 
 /// How a trace is played. The default is all of it, as it was recorded.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone)]
 pub struct Replay {
     /// Plays one conversation in so many, which keeps the reuse within each.
     pub sample: usize,

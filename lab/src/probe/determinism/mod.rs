@@ -108,12 +108,7 @@ impl Determinism {
             ended = trial.on_other_engines(variants).await;
         }
 
-        let judgement = trial.judge();
-        // A mismatch stands, whatever went wrong after it.
-        match ended {
-            Err(error) if judgement.verdict == Verdict::Violated => tracing::warn!("stopped early: {error}"),
-            ended => ended?,
-        }
+        let judgement = trial.judge().despite(ended)?;
         let Trial { baseline, conditions, .. } = trial;
         Ok(Outcome {
             judgement,

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Judgement, Verdict};
 use crate::client::{Client, Piece};
+use crate::input::TextFile;
 use crate::report::{Report, Table, count, figure, or_dash};
 use crate::target::{Pools, Setup, Target};
 use crate::{Findings, LabError, flags};
@@ -73,8 +74,8 @@ struct Sighting {
 impl Stream {
     /// Streams one greedy answer with its special tokens.
     pub async fn run(&self, target: &Target) -> Result<impl Findings + use<>, LabError> {
-        let read = |path| std::fs::read_to_string(path).map_err(|error| LabError::file(path, error));
-        let given = self.prompt_file.as_ref().map(read).transpose()?.or(self.prompt.clone());
+        let file = self.prompt_file.as_deref().map(TextFile::read).transpose()?;
+        let given = file.map(|file| file.text).or(self.prompt.clone());
         // The server cuts the answer short at its context, and refuses a prompt that is too long.
         let session = target.start(1, Pools::default()).await?;
         let client = session.client();
