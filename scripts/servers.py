@@ -14,6 +14,8 @@ from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 START_SECONDS = 600
+ROOT = Path(__file__).resolve().parent.parent
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 
 # A proxy in the environment is not meant for loopback.
 http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -26,9 +28,14 @@ def rekindle() -> str:
     """The binary that REKINDLE_BIN names, or else the release build, brought up to date."""
     if binary := os.environ.get("REKINDLE_BIN"):
         return binary
-    root = Path(__file__).resolve().parent.parent
-    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=root, check=True)
-    return str(root / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / "rekindle")
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    return str(TARGET / "release" / "rekindle")
+
+
+def free_port() -> int:
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return int(free.getsockname()[1])
 
 
 @contextmanager

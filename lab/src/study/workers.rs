@@ -22,7 +22,7 @@ impl Results {
         let balances = rows.map(|row| Some((row.label.as_str(), Balance::deserialize(&row.figures).ok()?)));
         let Some(balances) = balances.collect::<Option<Vec<_>>>() else { return };
         report.table(self.means_table("The workers' p90 in ms, in a mean run", &COLUMNS));
-        report.note("The hotspot index is the maximum TTFT over the upper median. A fleet that is slow throughout gets a good one.");
+        report.note("The hotspot index is the maximum TTFT over the upper median, so it flatters a slow, even fleet.");
         report.table(self.workers_table("TTFT", &balances, |worker| worker.p90_ttft_ms));
         report.table(self.workers_table("latency", &balances, |worker| worker.p90_latency_ms));
         report.plot(self.workers_plot(&balances));

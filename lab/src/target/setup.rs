@@ -33,6 +33,7 @@ pub struct EngineSetup {
     pub device_blocks: usize,
     pub host_blocks: usize,
     pub max_num_batched_tokens: usize,
+    pub budget_beside_decodes: usize,
     pub eviction_policy: String,
     pub host_eviction_policy: String,
     pub prefetch_policy: String,
@@ -48,6 +49,7 @@ impl Setup {
             device_blocks: info.device_blocks,
             host_blocks: info.host_blocks,
             max_num_batched_tokens: info.max_num_batched_tokens,
+            budget_beside_decodes: info.budget_beside_decodes,
             eviction_policy: config.eviction_policy.clone(),
             host_eviction_policy: config.host_eviction_policy.clone(),
             prefetch_policy: config.prefetch_policy.clone(),
@@ -78,7 +80,8 @@ impl Setup {
             report.fact("Device tier", tier(engine.device_blocks, &engine.eviction_policy));
             report.fact("Host tier", tier(engine.host_blocks, &engine.host_eviction_policy));
             report.fact("Prefetch", &engine.prefetch_policy);
-            report.fact("Step", format!("{} tokens", count(engine.max_num_batched_tokens)));
+            let [alone, beside] = [engine.max_num_batched_tokens, engine.budget_beside_decodes].map(count);
+            report.fact("Step", format!("{alone} tokens, or {beside} of prompts beside decoding requests"));
         }
         report.fact("Seed", self.seed).fact("Nonce", &self.nonce);
         report
