@@ -21,7 +21,8 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 # Exiting by an exception stops the servers too.
-signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+for ending in [signal.SIGTERM, signal.SIGHUP]:
+    signal.signal(ending, lambda number, _: sys.exit(128 + number))
 
 
 def rekindle() -> str:
