@@ -6,7 +6,8 @@ use rekindle_kernels::{BackendOptions, KvDtype};
 use rekindle_kvcache::Policies;
 use rekindle_models::ModelOptions;
 
-use crate::{Fault, KvEventsConfig, StartError, sizing};
+use crate::error::require;
+use crate::{Fault, KvEventsConfig, StartError};
 
 /// Everything that an engine is started with. Start from [`EngineConfig::new`] and set the fields that differ.
 #[derive(Debug, Clone)]
@@ -86,7 +87,28 @@ impl EngineConfig {
 
     /// Checks what can be checked before the model is downloaded. Starting an engine does this too.
     pub fn check(&self) -> Result<(), StartError> {
-        sizing::check_settings(self)
+        let &Self { block_size, gpu_memory_utilization: utilization, .. } = self;
+        require(Self::BLOCK_SIZES.contains(&block_size), || {
+            format!("--block-size is {block_size}; it must be one of {:?}", Self::BLOCK_SIZES)
+        })?;
+        require(utilization > 0.0 && utilization <= 1.0, || {
+            format!("--gpu-memory-utilization is {utilization}; it must be above 0 and at most 1")
+        })?;
+        for (flag, value, least) in [
+            ("--max-model-len", self.max_model_len, 2),
+            ("--max-num-seqs", Some(self.max_num_seqs), 1),
+            ("--max-num-batched-tokens", self.max_num_batched_tokens, 1),
+        ] {
+            let range = least..=i32::MAX as usize;
+            require(value.is_none_or(|value| range.contains(&value)), || {
+                format!("{flag} must be between {least} and {}", range.end())
+            })?;
+        }
+        for name in [&self.eviction_policy, &self.host_eviction_policy] {
+            self.policies.eviction(name, 1)?;
+        }
+        self.policies.prefetch(&self.prefetch_policy)?;
+        self.kv_events.iter().try_for_each(KvEventsConfig::check)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::grammar::{Compiler, Grammar, GrammarError, Pattern};
 use crate::metrics::Metrics;
 use crate::scheduler::{SchedulerStats, Sequence};
 use crate::worker::{Command, Submission, Worker};
-use crate::{EngineConfig, EngineError, EngineInfo, Event, Request, RequestError, StartError, sizing, validate};
+use crate::{EngineConfig, EngineError, EngineInfo, Event, Request, RequestError, StartError, validate};
 
 /// A running engine. Clones share it, and it stops when the last clone and the last [`Generation`] are dropped.
 #[derive(Clone)]
@@ -40,13 +40,13 @@ struct Shared {
 impl Engine {
     /// Fetches and loads the model, and starts the engine's thread. It blocks until the engine is ready.
     pub fn start(config: &EngineConfig) -> Result<Self, StartError> {
-        sizing::check_settings(config)?;
+        config.check()?;
         Self::start_with(Model::open(&config.model)?, config)
     }
 
     /// Like [`start`](Self::start), for a model that is open already.
     pub fn start_with(model: Model, config: &EngineConfig) -> Result<Self, StartError> {
-        sizing::check_settings(config)?;
+        config.check()?;
         let (commands, inbox) = mpsc::channel();
         let (report_start, started) = mpsc::channel();
         let (report_failure, failure) = watch::channel(None);
@@ -141,7 +141,6 @@ impl Engine {
 
     /// For studies: starts over with an empty cache, no totals, and the policies that `config` names. It gives false, and
     /// changes nothing, if a request is open or a name is unknown.
-    #[doc(hidden)]
     pub async fn replace_policies(&self, config: &EngineConfig) -> Result<bool, EngineError> {
         let (reply, replaced) = oneshot::channel();
         self.send(Command::ReplacePolicies { config: Box::new(config.clone()), reply })?;
@@ -149,7 +148,6 @@ impl Engine {
     }
 
     /// For studies: the scheduler's load and totals.
-    #[doc(hidden)]
     pub fn stats(&self) -> SchedulerStats {
         self.0.metrics.lock().unwrap_or_else(PoisonError::into_inner).scheduler
     }

@@ -24,6 +24,10 @@ pub enum StartError {
     Thread(String),
 }
 
+pub(crate) fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), StartError> {
+    if holds { Ok(()) } else { Err(StartError::Settings(complaint())) }
+}
+
 /// Why a request was refused. No other request is affected.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]

@@ -4,7 +4,8 @@ use rekindle_kernels::{Backend, DeviceMemory, KvLayout};
 use rekindle_models::{DecoderLimits, Model};
 use sysinfo::{MemoryRefreshKind, System};
 
-use crate::{EngineConfig, KvEventsConfig, StartError, TierSize};
+use crate::error::require;
+use crate::{EngineConfig, StartError, TierSize};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
@@ -48,36 +49,6 @@ pub fn available_memory() -> u64 {
     // A container's own "free" figure counts the page cache as used, though the kernel gives that up on demand.
     let container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
     system.available_memory().min(container.unwrap_or(u64::MAX))
-}
-
-fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), StartError> {
-    if holds { Ok(()) } else { Err(StartError::Settings(complaint())) }
-}
-
-/// Checks what can be checked before the model is downloaded.
-pub(crate) fn check_settings(config: &EngineConfig) -> Result<(), StartError> {
-    let &EngineConfig { block_size, gpu_memory_utilization: utilization, .. } = config;
-    require(EngineConfig::BLOCK_SIZES.contains(&block_size), || {
-        format!("--block-size is {block_size}; it must be one of {:?}", EngineConfig::BLOCK_SIZES)
-    })?;
-    require(utilization > 0.0 && utilization <= 1.0, || {
-        format!("--gpu-memory-utilization is {utilization}; it must be above 0 and at most 1")
-    })?;
-    for (flag, value, least) in [
-        ("--max-model-len", config.max_model_len, 2),
-        ("--max-num-seqs", Some(config.max_num_seqs), 1),
-        ("--max-num-batched-tokens", config.max_num_batched_tokens, 1),
-    ] {
-        let range = least..=i32::MAX as usize;
-        require(value.is_none_or(|value| range.contains(&value)), || {
-            format!("{flag} must be between {least} and {}", range.end())
-        })?;
-    }
-    for name in [&config.eviction_policy, &config.host_eviction_policy] {
-        config.policies.eviction(name, 1)?;
-    }
-    config.policies.prefetch(&config.prefetch_policy)?;
-    config.kv_events.iter().try_for_each(KvEventsConfig::check)
 }
 
 /// The sizes of the decoder's buffers. They come first, because on a GPU the pool takes what they leave.

@@ -70,7 +70,11 @@ impl Worker {
     ) -> Result<(Self, EngineInfo), StartError> {
         let event_log = config.kv_event_log.as_deref().map(EventLog::open).transpose()?;
         let publisher = config.kv_events.as_ref().map(Publisher::open).transpose()?;
+        if publisher.is_some() && !config.prefix_caching {
+            tracing::warn!("without prefix caching, --kv-events-config has no block to publish");
+        }
         let backend = Backend::new(&config.backend)?;
+        // A format that the device lacks is refused before the weights are read.
         backend.kv_dtype(config.kv_dtype)?;
         let limits = sizing::decoder_limits(config, model, &backend)?;
         let decoder = Decoder::load(model, &backend, limits)?;

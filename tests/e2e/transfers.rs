@@ -32,6 +32,9 @@ fn a_block_is_not_reused_before_its_store_nor_read_before_its_restore() {
     for (request, cached) in [(&first, (0, 0)), (&second, (0, 0)), (&first, (0, 3 * BLOCK))] {
         assert_eq!(reference.check(&server, request).cached, cached);
     }
+    // Now the restore alone is waited for, and its blocks still hold the other prompt's KV.
+    flush(&server);
+    assert_eq!(reference.check(&server, &second).cached, (0, 3 * BLOCK));
 }
 
 #[test]

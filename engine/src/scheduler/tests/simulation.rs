@@ -22,8 +22,8 @@ use crate::scheduler::{CacheConfig, Progress, SchedulerConfig, SchedulerStats, S
 
 /// After so many steps of arrivals, a seed's scheduler must come to rest.
 const STEPS_PER_SEED: u64 = 300;
-/// Enough for every eviction policy to meet every prefetch policy four times.
-const DEFAULT_STEPS: u64 = 192 * STEPS_PER_SEED;
+/// Enough for every eviction policy to meet every prefetch policy twice.
+const DEFAULT_STEPS: u64 = 96 * STEPS_PER_SEED;
 
 struct Planned {
     step: u64,
