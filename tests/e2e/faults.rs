@@ -47,7 +47,7 @@ pub fn check_verification(server: &Server, (fault, spoilt, sound): (&str, usize,
     let counts =
         ["rekindle:kv_verified_blocks_total", "rekindle:kv_corrupt_blocks_total", "vllm:prefix_cache_hits_total"];
     assert_eq!(counts.map(|name| figures.count(name)), [5, spoilt, (sound + 5) * BLOCK], "{fault}");
-    Figures::when(server, |_| server.log().contains(&format!("{spoilt} of 5 restored KV blocks fail their checksum")));
+    server.wait_for_log(&format!("{spoilt} of 5 restored KV blocks fail their checksum"));
     expect_nothing_held(server);
 }
 
@@ -79,7 +79,7 @@ pub fn check_failed_copies(server: &Server) {
         let counted = ["\"store", "\"restore"].map(|way| figures.labelled("rekindle:kv_copy_failed_blocks_total", way));
         assert_eq!(counted, failed);
     }
-    Figures::when(server, |_| server.log().contains("a copy of 5 KV blocks to the device failed"));
+    server.wait_for_log("a copy of 5 KV blocks to the device failed");
     expect_nothing_held(server);
 }
 

@@ -3,12 +3,11 @@
 use std::io::Write;
 use std::net::TcpStream;
 use std::thread;
-use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::harness::{PATIENCE, Server};
+use crate::harness::{Server, wait_until};
 
 pub const BLOCK: usize = 32;
 
@@ -116,15 +115,12 @@ impl Figures {
     /// The first that meet the condition.
     #[track_caller]
     pub fn when(server: &Server, condition: impl Fn(&Self) -> bool) -> Self {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            let figures = Self::of(server);
-            if condition(&figures) {
-                return figures;
-            }
-            assert!(Instant::now() < deadline, "{figures:?}");
-            thread::sleep(Duration::from_millis(5));
-        }
+        let mut found = None;
+        wait_until(|| {
+            found = Some(Self::of(server)).filter(&condition);
+            found.is_some()
+        });
+        found.unwrap()
     }
 
     /// The sum of a metric's samples that have this among their labels.
