@@ -45,9 +45,10 @@ pub(crate) fn config(shape: &str) -> Result<JsonObject> {
 /// A tokenizer in which each byte is the token with its value as id, and a ChatML template.
 pub(crate) fn tokenizer() -> Result<(Tokenizer, ChatSettings)> {
     let vocabulary: Vocab = BYTE_CHARS.iter().map(char::to_string).zip(0..).collect();
-    let model = BPE::builder().vocab_and_merges(vocabulary, Vec::new()).build().map_err(ModelError::Tokenizer)?;
+    // A whole prompt is one word here, and each thread would keep ten thousand of them in its cache of words.
+    let model = BPE::builder().vocab_and_merges(vocabulary, Vec::new()).cache_capacity(0).build();
     let bytes = ByteLevel::new(false, false, false);
-    let mut inner = tokenizers::Tokenizer::new(model);
+    let mut inner = tokenizers::Tokenizer::new(model.map_err(ModelError::Tokenizer)?);
     inner.with_pre_tokenizer(Some(bytes)).with_decoder(Some(bytes));
     inner
         .add_special_tokens(SPECIAL_TOKENS.map(|token| AddedToken::from(token, true)))
