@@ -48,6 +48,10 @@ impl Pattern {
             }
             Self::Sequence(parts) => joined(parts, " ")?,
             Self::AnyOf(parts) if parts.is_empty() => return Err(GrammarError::new("there is nothing to choose from")),
+            // llguidance follows at most 2,000 rules at once, and any number of strings within one expression.
+            Self::AnyOf(parts) if let Some(texts) = parts.iter().map(Self::escaped).collect::<Option<Vec<_>>>() => {
+                slashed(&texts.join("|"))?
+            }
             Self::AnyOf(parts) => joined(parts, " | ")?,
             Self::Optional(part) => format!("{}?", part.add_rule(rules)?),
             Self::Separated(part, separator) => format!("{0} ({1} {0})*", part.add_rule(rules)?, quoted(separator)),
@@ -56,6 +60,11 @@ impl Pattern {
         let laziness = if matches!(self, Self::Between(..)) { "[lazy]" } else { "" };
         rules.push(format!("{name}{laziness}: {body}"));
         Ok(name)
+    }
+
+    /// A literal as a regular expression.
+    fn escaped(&self) -> Option<String> {
+        if let Self::Literal(text) = self { Some(regex_syntax::escape(text)) } else { None }
     }
 }
 

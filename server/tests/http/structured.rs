@@ -78,7 +78,7 @@ fn an_answer_fits_its_schema_however_it_is_given() {
 fn an_answer_is_one_of_its_choices_or_matches_its_expression() {
     let server = TestServer::start();
     let answers = |constraint| server.choices(TEXT, &text(sampled(json!({"structured_outputs": constraint}))));
-    for only in ["", "a/b \"c\" \\d\n", "é🔥\x7f", "<|im_end|>", "%json {}"] {
+    for only in ["", "a/b \"c\" \\d\n", "é🔥\x7f", "<|im_end|>", "%json {}", r"\w\/|(\r", "\r\t\0"] {
         assert_eq!(answers(json!({"choice": [only]}))[0]["text"], only);
     }
     assert!(
@@ -86,6 +86,8 @@ fn an_answer_is_one_of_its_choices_or_matches_its_expression() {
             .iter()
             .all(|choice| choice["text"] == "yes" || choice["text"] == "no")
     );
+    let labels: Vec<_> = (0..5000).map(|i| json!(format!("label.{i}"))).collect();
+    assert!(answers(json!({"choice": labels})).iter().all(|choice| labels.contains(&choice["text"])));
     for choice in answers(json!({"regex": r"^\d{3}/\d{3}$"})) {
         let (left, right) = choice["text"].as_str().unwrap().split_once('/').unwrap();
         assert!([left, right].iter().all(|digits| digits.len() == 3 && digits.parse::<u32>().is_ok()), "{choice}");
