@@ -76,6 +76,7 @@ impl StopStrings {
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
+    use proptest::sample::Index;
 
     use super::*;
 
@@ -136,14 +137,18 @@ mod tests {
     }
 
     proptest! {
-        // So few letters make near misses and overlaps common. The two accented ones share their first byte.
+        // The text is made of the starts of stop strings, and those of so few letters overlap in many ways.
         #[test]
         fn fuzzed_pieces_stop_where_a_plain_search_does(
-            pieces in vec("[aaabéè]{0,4}", 0..16),
-            strings in vec("[aaabéè]{1,7}", 0..4),
+            strings in vec(prop_oneof!["a{1,3}ba{2,4}[bé]{1,2}", "[abéè]{1,7}"], 1..3),
+            starts in vec((any::<Index>(), 0..9_usize, "[abéè]?"), 0..16),
             early in 0..6_usize,
             include: bool,
         ) {
+            let start = |(string, length, more): &(Index, usize, String)| {
+                string.get(&strings).chars().take(*length).chain(more.chars()).collect()
+            };
+            let pieces: Vec<String> = starts.iter().map(start).collect();
             let (mut stops, mut output) = (StopStrings::new(strings.clone(), include), String::new());
             let stop = pieces.iter().enumerate().find_map(|(index, piece)| {
                 let (released, stop) = stops.push(piece, index >= early);

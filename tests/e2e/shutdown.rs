@@ -8,6 +8,7 @@ use reqwest::blocking::Response;
 use serde_json::{Value, json};
 
 use crate::harness::{Server, wait_until};
+use crate::traffic::Figures;
 
 const TEXT: &str = "/v1/completions";
 /// More tokens than any test waits for.
@@ -64,8 +65,7 @@ fn requests_that_outlast_the_timeout_get_an_error_and_no_client_can_delay_the_ex
     let stream = begin(&server, ENDLESS);
     let whole = server.post(TEXT).json(&request(false, ENDLESS));
     let whole = thread::spawn(|| whole.send().unwrap());
-    let is_running = |line: &str| line.starts_with("vllm:num_requests_running") && line.ends_with(" 2");
-    wait_until(|| server.get("/metrics").send().unwrap().text().unwrap().lines().any(is_running));
+    Figures::when(&server, |figures| figures.running() == 2);
 
     server.signal("TERM");
     let (last, whole) = (events(stream).pop().unwrap(), whole.join().unwrap());

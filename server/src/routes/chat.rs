@@ -38,6 +38,8 @@ pub(super) fn start(
     // Some tokenizers count the markers as special, and the parser must see them.
     request.report.skip_special_tokens &= !parser.markers().any(|marker| is_special(app, marker));
     request.grammar = constraint::grammar(app, fields, tools.as_ref(), thinking)?;
+    // An overlong prompt is called that, whatever limit on all its choices it breaks too.
+    app.engine.validate(&request).map_err(|error| ApiError::refused(error, "messages"))?;
     held.add(options.n() * constraint::bytes_per_choice(fields, &request))?;
 
     let speller = Speller::new(&model.tokenizer, options.return_tokens_as_token_ids);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rekindle_engine::{Engine, EngineConfig, TierSize};
 use rekindle_models::{Model, ModelOptions};
@@ -152,13 +152,14 @@ impl TestServer {
 
 /// Whether the condition comes to hold.
 pub fn eventually(condition: impl Fn() -> bool) -> bool {
-    let pause = Duration::from_millis(10);
-    (0..PATIENCE.div_duration_f32(pause) as usize).any(|_| {
-        condition() || {
-            std::thread::sleep(pause);
-            false
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        if condition() {
+            return true;
         }
-    })
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    false
 }
 
 /// The request fields that make the model say these tokens, which are distinct and not in the prompt, in order.

@@ -17,7 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   rekindle serve HuggingFaceTB/SmolLM2-135M-Instruct
   rekindle serve Qwen/Qwen3-0.6B --port 8001 --api-key KEY --max-model-len 8192
-  rekindle serve ./my-checkpoint --kv-cache-memory-bytes 2GiB --kv-offloading-size 8 --eviction-policy ember
+  rekindle serve ./my-checkpoint --kv-cache-memory-bytes 2GiB --kv-offloading-size 8
   rekindle serve dummy:tiny";
 
 #[derive(clap::Args)]
