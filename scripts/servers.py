@@ -63,9 +63,7 @@ def serving(command: list[str]) -> Iterator[str]:
 @contextmanager
 def server_process(command: list[str]) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """Like `serving`, and gives the process too."""
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [*command, "--host", "127.0.0.1", "--port", str(port)]
     with tempfile.TemporaryFile() as log, running(command, log.fileno()) as server:

@@ -161,7 +161,7 @@ struct SchedulingArgs {
     /// The most requests that run at once [default: 256]
     #[arg(long, value_name = "N")]
     max_num_seqs: Option<usize>,
-    /// The most tokens in a step [default: 512 on the CPU, 2048 on a GPU]
+    /// The most tokens in a step [default: 2048 on a GPU; on the CPU 512, or 64 beside decoding requests]
     #[arg(long, value_name = "TOKENS")]
     max_num_batched_tokens: Option<usize>,
     /// vLLM's switch for what is always on here

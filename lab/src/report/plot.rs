@@ -42,7 +42,7 @@ pub enum Mark {
     Dots,
     /// A line through the points, with dots if they are few.
     Line,
-    /// A dashed line, for a bound or a reference.
+    /// A dashed line, for a bound or a reference. A lone point is a dot.
     Dashes,
     /// A bar from zero to each point, along the x axis.
     Bars,
@@ -155,11 +155,11 @@ impl Series {
         let (points, stroke, fill) = (self.points.iter().copied(), self.colour.stroke_width(2), self.colour.filled());
         match self.mark {
             Mark::Dots => chart.draw_series(points.map(|point| Circle::new(point, 4, self.colour.mix(0.8).filled()))),
-            Mark::Line => {
+            Mark::Dashes if self.points.len() > 1 => chart.draw_series(DashedLineSeries::new(points, 6, 4, stroke)),
+            Mark::Line | Mark::Dashes => {
                 let dot = if self.points.len() <= 24 { 3 } else { 0 };
                 chart.draw_series(LineSeries::new(points, stroke.filled()).point_size(dot))
             }
-            Mark::Dashes => chart.draw_series(DashedLineSeries::new(points, 6, 4, stroke)),
             Mark::Bars => {
                 let base = chart.as_coord_spec().x_spec().range().start.max(0.0);
                 chart.draw_series(points.map(|(x, y)| Rectangle::new([(base, y - 0.3), (x, y + 0.3)], fill)))

@@ -55,7 +55,7 @@ impl Balance {
             ("Upper median", self.median_p90_ttft_ms, self.median_p90_latency_ms),
             ("Maximum", self.max_p90_ttft_ms, self.max_p90_latency_ms),
         ] {
-            table.row([name.to_owned(), String::new(), String::new(), or_dash(ttft, figure), or_dash(latency, figure)]);
+            table.row([name, "", "", &or_dash(ttft, figure), &or_dash(latency, figure), ""].map(str::to_owned));
         }
         let bars = names.iter().zip(&self.workers).filter_map(|(name, one)| Some((name.clone(), one.p90_ttft_ms?)));
         report.table(table).note(self.hotspot_note());

@@ -215,9 +215,7 @@ impl Replays {
                 rows.iter().filter_map(|row| Some((row.capacity_blocks as f64, 100.0 * value(row)?))).collect();
             points.sort_by(|a, b| a.0.total_cmp(&b.0));
             match rows[0].policy.as_str() {
-                Foresight::POLICY if points.len() > 1 => {
-                    plot.series("belady, which knows the future", Mark::Dashes, points)
-                }
+                Foresight::POLICY => plot.series("belady, which knows the future", Mark::Dashes, points),
                 name => plot.series(name, Mark::Line, points),
             }
         })

@@ -212,7 +212,13 @@ impl Figures {
         let header = header.into_iter().chain(["Longest gap ms", "TTFT index", "Per-token index"]);
         let mut table =
             Table::new("The p90 of requests that overlapped an injection, and of those that did not", header);
-        table.row(["nothing", "", "", ""].map(str::to_owned).into_iter().chain(self.alone.cells()));
+        table.row(
+            ["nothing", "", "", ""]
+                .map(str::to_owned)
+                .into_iter()
+                .chain(self.alone.cells())
+                .chain(vec![String::new(); 2]),
+        );
         for one in self.at(Place::SameWorker).chain(self.at(Place::OtherWorker)) {
             let place = one.place.describe().to_owned();
             let injection = [place, count(one.prefill_tokens), or_dash(one.prefill_ms, figure), count(one.failed)];
